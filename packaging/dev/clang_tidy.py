@@ -1,0 +1,82 @@
+"""Runs clang-tidy in parallel on the translation units that changed since they last passed."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Sequence
+
+from dev.build_tree import BuildTree
+from dev.checkout import PREFIX, ROOT, source_files
+from dev.process import say
+
+UNIT_SUFFIXES = (".c", ".cc")
+
+# Clang stops at these instead of ignoring them.
+_GCC_ONLY_FLAGS = re.compile(r" -f(no-gnu-unique|tree-[\w-]+|vect-cost-model=[\w-]+)")
+
+
+def check(files: Sequence[Path]) -> bool:
+    """Checks the C and C++ `files`. A header is checked through the units that include it."""
+    tree = BuildTree()
+    tree.build()
+    if any(file.suffix not in UNIT_SUFFIXES for file in files):
+        files = source_files()
+    units = [file for file in files if file.suffix in UNIT_SUFFIXES]
+
+    objects = _write_database(tree.directory)
+    orphans = [unit for unit in units if unit not in objects]
+    for unit in orphans:
+        say(f"{os.path.relpath(unit)} is in no compile command; add it to a CMake target")
+    units = [unit for unit in units if unit in objects]
+
+    # An object's time stands for all its inputs only if it is current, and the default build
+    # leaves some out.
+    tree.build(*(os.path.relpath(objects[unit], tree.directory) for unit in units))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(lambda unit: _check_unit(tree, unit, objects[unit]), units))
+    return all(passed) and not orphans
+
+
+def _write_database(build: Path) -> dict[Path, Path]:
+    """Writes one command for each source, however often it is built, and returns its object."""
+    entries = {
+        Path(entry["file"]): {**entry, "command": _GCC_ONLY_FLAGS.sub("", entry["command"])}
+        for entry in reversed(json.loads((build / "compile_commands.json").read_text()))
+    }
+    draft = build / f"tidy/{os.getpid()}.json"
+    draft.parent.mkdir(exist_ok=True)
+    draft.write_text(json.dumps(list(entries.values())))
+    draft.replace(build / "tidy/compile_commands.json")
+    return {source: build / entry["output"] for source, entry in entries.items()}
+
+
+def _check_unit(tree: BuildTree, unit: Path, object_file: Path) -> bool:
+    configurations = [folder / ".clang-tidy" for folder in unit.parents]
+    inputs = [object_file, Path(__file__), *filter(Path.exists, configurations)]
+    times = str([path.stat().st_mtime_ns for path in inputs])
+    stamp = object_file.with_suffix(".tidy")
+    if stamp.exists() and stamp.read_text() == times:
+        return True
+
+    # The environment's GCC has these paths built in, so the compile commands don't name them.
+    sysroot = next(PREFIX.glob("*/sysroot"))
+    flags = [f"--sysroot={sysroot}", f"--gcc-toolchain={PREFIX}", f"-isystem{PREFIX}/include"]
+    options = ["--quiet", f"-p={tree.directory}/tidy", *(f"--extra-arg={flag}" for flag in flags)]
+    result = subprocess.run(
+        ["clang-tidy", *options, unit],
+        cwd=ROOT,
+        env=tree.variables(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    if result.returncode == 0:
+        stamp.write_text(times)
+    else:
+        print(result.stdout, end="", flush=True)
+    return result.returncode == 0

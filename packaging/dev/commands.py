@@ -1,0 +1,129 @@
+"""usage: ./dev COMMAND [ARGUMENT...]
+
+Each command first brings what it needs of the environment and the build up to date, in .dev/.
+
+  demo                           build a plugin, drop it in a directory and call it
+  build [TARGET...]              build everything, or the given CMake targets
+  test [PYTEST_ARGUMENT...]      run ctest and pytest; with arguments, only pytest
+  test --sanitize asan|tsan [CTEST_ARGUMENT...]
+                                 run ctest on a build with sanitizers
+  lint [--fix] [PATH...]         run clang-format, clang-tidy, ruff and mypy
+  bench [NAME [ARGUMENT...]]     run tests/benchmarks/NAME.py, or every benchmark
+  package                        write a binary archive to .dev/packages
+  exec COMMAND...                run a command with the built opdock on its paths
+"""
+
+from __future__ import annotations
+
+import subprocess
+from pathlib import Path
+
+from dev import environment, linters
+from dev.build_tree import BuildTree
+from dev.checkout import ROOT, STATE
+from dev.process import DevError, become, say
+
+
+def demo(arguments: list[str]) -> None:
+    environment.update("build")
+    tree = BuildTree()
+    tree.build()
+    become(["python", ROOT / "samples/demo.py", *arguments], tree.variables())
+
+
+def build(arguments: list[str]) -> None:
+    environment.update("build")
+    BuildTree().build(*arguments)
+
+
+def test(arguments: list[str]) -> None:
+    if arguments[:1] == ["--sanitize"]:
+        if arguments[1:2] not in (["asan"], ["tsan"]):
+            raise DevError("--sanitize takes asan or tsan")
+        tree = _ready_tree(arguments[1])
+        _require_success([] if _ctest(tree, arguments[2:]) else ["ctest"])
+        return
+    tree = _ready_tree()
+    if arguments:
+        become(["pytest", *arguments], tree.variables())
+    results = {"ctest": _ctest(tree, []), "pytest": _succeeds(tree, "pytest", "tests")}
+    _require_success([name for name, passed in results.items() if not passed])
+
+
+def lint(arguments: list[str]) -> None:
+    files = linters.select([Path(word) for word in arguments if word != "--fix"] or [ROOT])
+    environment.update("build", "test")
+    _require_success(linters.run(files, fix="--fix" in arguments))
+
+
+def bench(arguments: list[str]) -> None:
+    scripts = {path.stem: path for path in sorted(ROOT.glob("tests/benchmarks/[a-z]*.py"))}
+    if arguments and arguments[0] not in scripts:
+        raise DevError(f"no benchmark {arguments[0]}; there are: {', '.join(scripts) or 'none'}")
+    tree = _ready_tree()
+    tree.build("benchmarks")
+    if arguments:
+        become(["python", scripts[arguments[0]], *arguments[1:]], tree.variables())
+    _require_success(
+        [name for name, path in scripts.items() if not _succeeds(tree, "python", path)]
+    )
+
+
+def package(arguments: list[str]) -> None:
+    tree = _ready_tree()
+    config = tree.directory / "CPackConfig.cmake"
+    become(["cpack", "--config", config, "-B", STATE / "packages", *arguments], tree.variables())
+
+
+def execute(arguments: list[str]) -> None:
+    if not arguments:
+        raise DevError("exec takes a command, as in: ./dev exec opdock list")
+    become(arguments, _ready_tree().variables())
+
+
+_COMMANDS = {
+    "demo": demo,
+    "build": build,
+    "test": test,
+    "lint": lint,
+    "bench": bench,
+    "package": package,
+    "exec": execute,
+}
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(__doc__, end="")
+        return 0
+    if arguments[0] not in _COMMANDS:
+        say(f"no command {arguments[0]}; there are: {', '.join(_COMMANDS)}")
+        return 2
+    try:
+        _COMMANDS[arguments[0]](arguments[1:])
+    except DevError as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _ready_tree(preset: str = "release") -> BuildTree:
+    environment.update("build", "test")
+    tree = BuildTree(preset)
+    tree.build()
+    return tree
+
+
+def _succeeds(tree: BuildTree, *command: str | Path) -> bool:
+    return subprocess.call(command, cwd=ROOT, env=tree.variables()) == 0
+
+
+def _ctest(tree: BuildTree, arguments: list[str]) -> bool:
+    return _succeeds(tree, "ctest", "--preset", tree.preset, *arguments)
+
+
+def _require_success(failed: list[str]) -> None:
+    if failed:
+        raise DevError(f"failed: {', '.join(failed)}")

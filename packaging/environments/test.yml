@@ -1,0 +1,29 @@
+# What the tests, benchmarks and linters need, on top of build.yml.
+channels:
+  - conda-forge
+dependencies:
+  - gtest 1.17.*
+  - gmock 1.17.*
+  - benchmark >=1.9,<2
+  - pytest >=8
+  # The engines share one Abseil and one protobuf, so few of their versions go together. With
+  # wider ranges the solver searches for minutes.
+  - pytorch-cpu 2.10.*
+  - pytorch 2.10.* cpu_generic*  # On NumPy's OpenBLAS, which saves downloading MKL.
+  - jax 0.10.*
+  - jaxlib 0.10.* *cpu*
+  - onnxruntime 1.24.* *cpu*
+  - onnx 1.21.*
+  - opt_einsum >=3.4,<4
+  - transformers >=5,<6
+  - safetensors >=0.5
+  - matplotlib-base >=3.9,<4
+  # Each release of a linter or formatter has new opinions, so these move only on purpose.
+  - clangxx 21.*
+  - clang-format 21.*
+  - clang-tools 21.*
+  - ruff 0.16.*
+  - mypy 1.20.*
+  - pip
+  - pip:
+      - apache-tvm-ffi>=0.1,<0.2
