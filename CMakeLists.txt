@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.25)
+project(opdock VERSION 0.1.0 DESCRIPTION "An SDK for tensor operators" LANGUAGES C CXX)
+
+option(OPDOCK_BUILD_TESTS "Build the tests, samples and benchmarks" OFF)
+set(OPDOCK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(packaging/cmake/build-settings.cmake)
+
+add_subdirectory(sdk)
+add_subdirectory(core)
+add_subdirectory(loader)
+add_subdirectory(hosts)
+add_subdirectory(plugins)
+add_subdirectory(packaging)
+
+if(OPDOCK_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,50 @@
+# How everything in this tree is compiled, and where it goes.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Designated initialisers leave fields out on purpose.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+if(OPDOCK_SANITIZE)
+  add_compile_options(-fsanitize=${OPDOCK_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${OPDOCK_SANITIZE})
+endif()
+
+# The stage is laid out as an installation is, so that programs find their plugins and headers in
+# the same way in both. The layout is fixed, because they find them by relative paths.
+set(OPDOCK_STAGE "${PROJECT_BINARY_DIR}/stage")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Installs files to a folder of the prefix, and links them into the stage.
+function(opdock_install_files destination)
+  install(FILES ${ARGN} DESTINATION "${destination}")
+  file(MAKE_DIRECTORY "${OPDOCK_STAGE}/${destination}")
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file)
+    cmake_path(GET file FILENAME name)
+    file(CREATE_LINK "${file}" "${OPDOCK_STAGE}/${destination}/${name}" SYMBOLIC)
+  endforeach()
+endfunction()
+
+# Builds a program or library in a folder of the stage, and installs it to that folder of the prefix.
+# Further arguments go to install(), such as EXPORT.
+function(opdock_install_target target destination)
+  file(RELATIVE_PATH to_lib "/${destination}" "/lib")
+  set_target_properties(${target} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY "${OPDOCK_STAGE}/${destination}"
+    LIBRARY_OUTPUT_DIRECTORY "${OPDOCK_STAGE}/${destination}"
+    INSTALL_RPATH "$ORIGIN/${to_lib}")
+  install(TARGETS ${target} ${ARGN} DESTINATION "${destination}")
+endfunction()
