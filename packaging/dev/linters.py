@@ -43,20 +43,24 @@ def run(files: Sequence[Path], fix: bool) -> list[str]:
     # mypy refuses a module together with its stub.
     typed = [file for file in typed if Path(f"{file}i") not in typed]
 
-    failed = []
-    for name, options, inputs in (
-        ("clang-format", ["-i"] if fix else ["--dry-run", "--Werror"], cpp + cuda),
-        ("ruff check", ["--quiet", "--fix" if fix else "--no-fix"], python),
-        ("ruff format", ["--quiet"] if fix else ["--quiet", "--diff"], python),
-        ("mypy", ["--no-error-summary"], typed),
-    ):
-        command = [*name.split(), *options, *map(str, inputs)]
-        if inputs and subprocess.call(command, cwd=ROOT, env=environment.variables()) != 0:
-            failed.append(name)
+    if fix:
+        _passes("clang-format -i", cpp + cuda)
+        _passes("ruff check --quiet --fix-only", python)
+        _passes("ruff format --quiet", python)
+    results = {
+        "clang-format": _passes("clang-format --dry-run --Werror", cpp + cuda),
+        "ruff check": _passes("ruff check --quiet", python),
+        "ruff format": _passes("ruff format --quiet --diff", python),
+        "mypy": _passes("mypy --no-error-summary", typed),
+    }
     try:
-        if cpp and not clang_tidy.check(cpp):
-            failed.append("clang-tidy")
+        results["clang-tidy"] = not cpp or clang_tidy.check(cpp)
     except DevError as error:
         say(str(error))
-        failed.append("the build, which clang-tidy needs")
-    return failed
+        results["the build, which clang-tidy needs"] = False
+    return [name for name, passed in results.items() if not passed]
+
+
+def _passes(command: str, files: Sequence[Path]) -> bool:
+    words = [*command.split(), *map(str, files)]
+    return not files or subprocess.call(words, cwd=ROOT, env=environment.variables()) == 0

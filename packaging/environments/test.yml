@@ -19,9 +19,9 @@ dependencies:
   - safetensors >=0.5
   - matplotlib-base >=3.9,<4
   # Each release of a linter or formatter has new opinions, so these move only on purpose.
-  - clangxx 21.*
-  - clang-format 21.*
-  - clang-tools 21.*
+  - clangxx 22.*
+  - clang-format 22.*
+  - clang-tools 22.*  # From 22 on, clang-tidy skips system headers, which is much faster.
   - ruff 0.16.*
   - mypy 1.20.*
   - pip
