@@ -1,0 +1,16 @@
+// `opdock config`: the flags and paths with which to build against this installation.
+#pragma once
+
+namespace opdock::cli {
+
+struct ConfigOptions {
+  bool cflags = false;
+  bool compile_flags = false;
+  bool link_flags = false;
+  bool host_flags = false;
+  bool prefix = false;
+};
+
+void config(const ConfigOptions& options);
+
+}  // namespace opdock::cli
