@@ -1,0 +1,6 @@
+- op: full
+  doc: A tensor with one value everywhere.
+  args: (IntArray shape, Scalar value, DataType dtype = DataType::FLOAT32, Place place = CPUPlace())
+  output: Tensor(out)
+  infer_meta: {func: full_infer, param: [shape]}
+  kernel: {func: full, param: [value], data_type: dtype, backend: place}

@@ -1,0 +1,23 @@
+- op: layer_norm
+  doc: Gives x mean 0 and variance 1 over the axes from begin_norm_axis on, then scales and shifts.
+  args: (Tensor x, Tensor scale, Tensor bias, float epsilon = 1e-5, int begin_norm_axis = 1)
+  output: Tensor(out), Tensor(mean), Tensor(variance)
+  rule: {func: layer_norm_rule, param: [x, scale, bias, begin_norm_axis]}
+  infer_meta: {func: layer_norm_infer, param: [x]}
+  kernel: {func: layer_norm, data_type: x}
+  data_transform:
+    support_trans_dtype: scale, bias
+  optional: scale, bias
+  intermediate: mean, variance
+  backward: layer_norm_grad
+
+- backward_op: layer_norm_grad
+  doc: The gradient of layer_norm.
+  args: (Tensor x, Tensor scale, Tensor bias, Tensor mean, Tensor variance, Tensor out_grad,
+    float epsilon = 1e-5, int begin_norm_axis = 1)
+  output: Tensor(x_grad), Tensor(scale_grad), Tensor(bias_grad)
+  kernel:
+    func: layer_norm_grad
+    param: [x, scale, mean, variance, out_grad, epsilon, begin_norm_axis]
+  optional: scale, bias
+  no_need_buffer: bias

@@ -1,0 +1,12 @@
+- op: sgd_
+  doc: Subtracts learning_rate * grad from param, in place. grad is dense or selected rows.
+  args: (Tensor param, Tensor learning_rate, Tensor grad, Tensor master_param,
+    bool multi_precision = false)
+  output: Tensor(param_out), Tensor(master_param_out)
+  rule: {func: sgd_rule}
+  kernel:
+    func: sgd {dense, dense, dense, dense -> dense, dense},
+      sgd_rows {dense, dense, selected_rows, dense -> dense, dense}
+    data_type: param
+  optional: master_param, master_param_out
+  inplace: (param -> param_out), (master_param -> master_param_out)
