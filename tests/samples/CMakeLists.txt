@@ -1,0 +1,13 @@
+set(samples "${PROJECT_SOURCE_DIR}/samples")
+
+# They are built in this folder of the build tree, which the tests use as a plugin directory.
+opdock_add_plugin(sample_rms_norm SOURCES "${samples}/rms_norm/rms_norm.cc")
+opdock_add_plugin(sample_plain_c SOURCES "${samples}/plain_c/leaky_relu.c")
+opdock_add_plugin(sample_tour SOURCES "${samples}/tour/tour.cc")
+set_target_properties(sample_rms_norm sample_plain_c sample_tour PROPERTIES CXX_STANDARD 17)
+
+# The tests build these as users do. This target gives clang-tidy their compile commands.
+add_library(sample_objects OBJECT EXCLUDE_FROM_ALL
+  "${samples}/host/c_host.c" "${samples}/host/cpp_host.cc" "${samples}/scale_rows/scale_rows.cc")
+target_include_directories(sample_objects PRIVATE "${PROJECT_SOURCE_DIR}/hosts/api/include")
+target_link_libraries(sample_objects PRIVATE opdock::sdk)
