@@ -1,0 +1,70 @@
+// A plugin in the core's eyes: a checked manifest, and code that is opened at its first use.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/registry/manifest.h"
+#include "core/registry/plugin_state.h"
+#include "core/registry/registration.h"
+#include "core/registry/signature.h"
+#include "core/schema/op_definition.h"
+
+namespace opdock::core {
+
+struct OpenLibrary {
+  OpdockPluginEntry entry = nullptr;
+  // Keeps the code in memory. It is dropped, on any thread, once the last call has ended and the
+  // plugin's state and device memory are gone.
+  std::shared_ptr<void> handle;
+};
+
+// An op that the plugin defines. An in-place variant shares its original's functions and kernels.
+struct PluginOp {
+  OpDefinition definition;
+  size_t index;  // of the original, in the manifest
+  Binding rule_binding;
+  Binding infer_binding;
+};
+
+class Plugin {
+ public:
+  // Called under the loading mutex, and again at the next use if it throws.
+  using Opener = std::function<OpenLibrary()>;
+
+  // Throws bad_plugin if a schema, property or signature is wrong. `file` is for messages.
+  Plugin(Manifest manifest, std::string file, Opener open);
+
+  const Manifest& manifest() const { return manifest_; }
+  const std::string& file() const { return file_; }
+  // Those of the manifest in its order, and then the in-place variants.
+  std::span<const PluginOp> ops() const { return ops_; }
+
+  // Opens the library at the first call. Its entry must register what the manifest says.
+  const PluginCode& code() const {
+    if (!is_open()) open();
+    return code_;
+  }
+  bool is_open() const { return is_open_.load(std::memory_order_acquire); }
+
+  PluginState& state() const { return state_; }
+
+ private:
+  void open() const;
+
+  Manifest manifest_;
+  std::string file_;
+  std::vector<PluginOp> ops_;
+  Opener opener_;
+
+  mutable std::atomic<bool> is_open_ = false;
+  mutable OpenLibrary library_;
+  mutable PluginCode code_;
+  mutable PluginState state_;  // last, so that it is destroyed while the code is still there
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,38 @@
+// Runs a plugin's entry, and collects what it registers.
+#pragma once
+
+#include <opdock/abi.h>
+
+#include <vector>
+
+#include "core/registry/manifest.h"
+
+namespace opdock::core {
+
+template <class Function>
+struct Callback {
+  Function function = nullptr;
+  void* user = nullptr;
+};
+
+// Each array lines up with the manifest's ops, kernels or device types.
+struct PluginCode {
+  std::vector<Callback<OpdockInferFn>> rules;
+  std::vector<Callback<OpdockInferFn>> infers;
+  std::vector<Callback<OpdockKernelFn>> kernels;
+  std::vector<OpdockDeviceDef> devices;
+};
+
+struct Registration {
+  Manifest manifest;
+  PluginCode code;
+};
+
+// Throws bad_plugin if the entry fails, misuses the table or needs a newer ABI. Whether the
+// manifest makes sense is for Plugin to find out.
+Registration run_entry(OpdockPluginEntry entry);
+
+// Puts the functions for registration in the host's table.
+void fill_registration_functions(OpdockHost& host);
+
+}  // namespace opdock::core

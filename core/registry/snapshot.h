@@ -1,0 +1,96 @@
+// A set of plugins, linked: each op with its kernels from all of them. Once published it never
+// changes, so calls read it without a lock.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/memory/backend.h"
+#include "core/registry/plugin.h"
+#include "core/schema/invocation.h"
+
+struct OpdockOp;
+
+namespace opdock::core {
+
+class Snapshot;
+
+struct Kernel {
+  const Plugin* plugin;
+  size_t index;  // in the plugin's manifest
+  int64_t priority;
+  Binding binding;
+
+  const KernelManifest& manifest() const { return plugin->manifest().kernels[index]; }
+};
+
+struct Op {
+  const Snapshot* snapshot = nullptr;
+  const Plugin* plugin = nullptr;
+  const PluginOp* source = nullptr;
+  uint64_t id = 0;              // never used again in this process
+  std::vector<Kernel> kernels;  // best first
+  const OpdockOp* handle = nullptr;
+
+  // With `invoke`: the call, or why it can't be made.
+  const Op* invoked = nullptr;
+  std::optional<Invocation> invocation;
+  std::string invoke_problem;
+
+  const OpDefinition& definition() const { return source->definition; }
+};
+
+struct RankedPlugin {
+  std::shared_ptr<const Plugin> plugin;
+  int priority = 0;  // added to that of each of its kernels
+};
+
+// Something of a plugin's that is not in use.
+struct Conflict {
+  const Plugin* plugin;
+  // The whole plugin is left out, as one of its kernels does not fit another plugin's op. Otherwise
+  // only an op, kernel or device of it is shadowed, or waits for an op that nobody defines.
+  bool is_rejection;
+  std::string cause;
+};
+
+class Snapshot : public std::enable_shared_from_this<Snapshot> {
+ public:
+  // Where plugins define the same op or device, or have kernels with the same key and priority, the
+  // earlier one wins. Opens no plugin.
+  explicit Snapshot(std::vector<RankedPlugin> plugins);
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+  // Waits for the devices, whose queued work may run the plugins' code.
+  ~Snapshot();
+
+  const Op* find(std::string_view name) const;
+  // Sorted.
+  std::vector<std::string_view> op_names() const;
+  // Throws if no plugin serves the device.
+  const std::shared_ptr<Backend>& backend(Device device) const;
+
+  const std::vector<Conflict>& conflicts() const { return conflicts_; }
+
+ private:
+  friend class Registry;
+
+  // Gives false if it has had to reject a plugin, and so must start again.
+  bool link(std::vector<const RankedPlugin*>& accepted);
+  void add_definitions(const RankedPlugin& ranked);
+  void add_kernels(const RankedPlugin& ranked);
+  void rank_kernels(Op& op);
+  void link_invocation(Op& op) const;
+
+  std::vector<RankedPlugin> plugins_;
+  std::map<std::string_view, Op> ops_;
+  std::vector<std::shared_ptr<Backend>> backends_;
+  std::vector<Conflict> conflicts_;
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,45 @@
+// What the calls of one host share: ops, threads, memory, the log and observers.
+#pragma once
+
+#include <opdock/context.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "core/call/observers.h"
+#include "core/memory/allocator.h"
+#include "core/registry/registry.h"
+#include "core/threads/thread_pool.h"
+
+namespace opdock::core {
+
+class Runtime {
+ public:
+  using LogSink = std::function<void(LogLevel, const char* message)>;
+
+  Runtime(std::unique_ptr<ThreadPool> pool, Allocator allocator, LogSink sink);
+
+  Registry& registry() { return registry_; }
+  const Registry& registry() const { return registry_; }
+  ThreadPool& pool() { return *pool_; }
+  const Allocator& allocator() const { return allocator_; }
+  Observers& observers() { return observers_; }
+
+  // To the host's sink if it has one, and to glog's VLOG(1).
+  void log(LogLevel level, const std::string& message) const;
+  // Logs the warning unless this runtime has done so before.
+  void warn_once(const std::string& message);
+
+ private:
+  std::unique_ptr<ThreadPool> pool_;
+  Allocator allocator_;
+  LogSink sink_;
+  Observers observers_;
+  std::set<std::string> warnings_;
+  Registry registry_;  // last, as the plugins' states may use the rest until they are destroyed
+};
+
+}  // namespace opdock::core

@@ -1,0 +1,13 @@
+// Attribute values in text, as Paddle writes them: -1, "NCHW", {1, 1}, DataType::FLOAT32.
+#pragma once
+
+#include "core/arena.h"
+#include "core/schema/scanner.h"
+#include "core/schema/type.h"
+
+namespace opdock::core {
+
+// Its text, numbers and items are put in the arena.
+OpdockValue parse_literal(Scanner& scanner, const Type& type, Arena& arena);
+
+}  // namespace opdock::core

@@ -1,0 +1,222 @@
+// set_property: one reader for each key.
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/schema/op_definition.h"
+
+namespace opdock::core {
+namespace {
+
+template <class Range>
+int expect_one_of(const Range& named, std::string_view name, std::string_view what) {
+  const int index = find_by_name(named, name);
+  if (index != no_index) return index;
+  std::vector<std::string_view> names;
+  for (const auto& item : named) names.push_back(item.name);
+  fail(ErrorCode::invalid_argument, name, " is not ", what, suggest(name, names));
+}
+
+class PropertyReader {
+ public:
+  PropertyReader(OpDefinition& op, std::string_view value)
+      : op_(op), value_(value), scanner_(value, "value") {}
+
+  void doc() { op_.doc = value_; }
+  void forward() { op_.forward = parse_schema(value_); }
+
+  void invoke() {
+    require(!scanner_.at_end(), "it is empty");
+    op_.invoke = scanner_.rest();
+  }
+
+  void backward() {
+    op_.backward_name = scanner_.expect_name("the name of an op of this plugin");
+    scanner_.expect_end();
+  }
+
+  void rule() {
+    struct Stored {
+      Arena arena;
+      Rule rule;
+    };
+    const auto stored = std::make_shared<Stored>();
+    stored->rule = parse_rule(stored->arena.copy(value_), op_.tensor_arg_count, op_.outputs.size(),
+                              stored->arena);
+    op_.rule = {stored, &stored->rule};
+  }
+
+  void effectful() {
+    op_.is_effectful = scanner_.take("true");
+    if (!op_.is_effectful && !scanner_.take("false")) scanner_.fail_expecting("true or false");
+    scanner_.expect_end();
+  }
+
+  void optional() {
+    each([&] {
+      const std::string_view name = scanner_.expect_name("a name");
+      const int output = find_by_name(op_.schema.outputs, name);
+      if (output != no_index) op_.outputs[output].is_optional = true;
+      if (output == no_index || find_by_name(op_.schema.args, name) != no_index) {
+        op_.args[tensor_arg(name)].is_optional = true;
+      }
+    });
+  }
+
+  void intermediate() {
+    each([&] { op_.outputs[output()].is_intermediate = true; });
+    require(!std::ranges::all_of(op_.outputs, &OutputTraits::is_intermediate),
+            "it leaves no output visible");
+  }
+
+  void support_trans_dtype() {
+    each([&] { op_.args[tensor_arg()].is_converted = true; });
+  }
+
+  void skip_transform() {
+    each([&] { op_.args[tensor_arg()].skips_transform = true; });
+  }
+
+  void no_need_buffer() {
+    each([&] { op_.args[tensor_arg()].needs_data = false; });
+  }
+
+  void inplace() {
+    pairs(&OutputTraits::inplace_arg);
+    op_.is_inplace = op_.name.ends_with('_');
+  }
+
+  void view() {
+    pairs(&OutputTraits::view_arg);
+    for (size_t i = 0; i < op_.outputs.size(); ++i) {
+      require(op_.outputs[i].view_arg == no_index || !op_.schema.outputs[i].is_list,
+              op_.schema.outputs[i].name, " is a list, and only a Tensor can be a view");
+    }
+  }
+
+  void layout() {
+    op_.layout_arg = tensor_arg();
+    scanner_.expect_end();
+  }
+
+  void backend() {
+    do {
+      op_.backend.push_back(tensor_or(OPDOCK_VALUE_DEVICE, scanner_.expect_name("a name")));
+    } while (scanner_.take(">") || scanner_.take(","));
+    scanner_.expect_end();
+  }
+
+  void data_type() {
+    do {
+      DataTypeSource& source = op_.data_type.emplace_back();
+      source.as_complex = scanner_.take("complex(");
+      do {
+        source.args.push_back(tensor_or(OPDOCK_VALUE_DTYPE, scanner_.expect_name("a name")));
+      } while (scanner_.take(","));
+      if (source.as_complex) scanner_.expect(")");
+    } while (scanner_.take(">"));
+    scanner_.expect_end();
+  }
+
+  // "mask: bool, y: x", or "bool" for all outputs.
+  void out_dtype() {
+    const auto assign = [&](OutputTraits& output, std::string_view name) {
+      output.dtype = dtype_named(name);
+      if (!output.dtype) output.dtype_arg = tensor_or(OPDOCK_VALUE_DTYPE, name);
+    };
+    if (value_.find(':') == std::string_view::npos) {
+      const std::string_view name = scanner_.expect_name("a dtype or an argument");
+      for (OutputTraits& output : op_.outputs) assign(output, name);
+      return scanner_.expect_end();
+    }
+    each([&] {
+      OutputTraits& named = op_.outputs[output()];
+      scanner_.expect(":");
+      assign(named, scanner_.expect_name("a dtype or an argument"));
+    });
+  }
+
+ private:
+  template <class ReadItem>
+  void each(const ReadItem& read_item) {
+    do {
+      read_item();
+    } while (scanner_.take(",") && !scanner_.at_end());
+    scanner_.expect_end();
+  }
+
+  // (x -> out), (y -> y_out)
+  void pairs(int OutputTraits::* field) {
+    each([&] {
+      const bool is_enclosed = scanner_.take("(");
+      const int from = tensor_arg();
+      scanner_.expect("->");
+      const int to = output();
+      if (is_enclosed) scanner_.expect(")");
+
+      const Argument& arg = op_.schema.args[from];
+      const Output& out = op_.schema.outputs[to];
+      require(arg.type->is_list == out.is_list, "of ", arg.name, " and ", out.name,
+              " one is a list and the other is not");
+      require(op_.outputs[to].*field == no_index, out.name, " is in two pairs");
+      op_.outputs[to].*field = from;
+    });
+  }
+
+  int output() {
+    return expect_one_of(op_.schema.outputs, scanner_.expect_name("a name"), "an output");
+  }
+
+  int tensor_arg() { return tensor_arg(scanner_.expect_name("a name")); }
+  int tensor_arg(std::string_view name) { return tensor_or(OPDOCK_VALUE_TENSOR, name); }
+
+  int tensor_or(uint32_t other_type, std::string_view name) {
+    const int index = expect_one_of(op_.schema.args, name, "an argument");
+    const Type& type = *op_.schema.args[index].type;
+    require(type.is_tensor() || type.value == other_type, name, " has the type ", type.name,
+            ", where ", describe_type(other_type), " is needed");
+    return index;
+  }
+
+  OpDefinition& op_;
+  std::string_view value_;
+  Scanner scanner_;
+};
+
+struct Property {
+  std::string_view name;
+  void (PropertyReader::*read)();
+};
+
+constexpr std::array properties{
+    Property{"backend", &PropertyReader::backend},
+    Property{"backward", &PropertyReader::backward},
+    Property{"data_type", &PropertyReader::data_type},
+    Property{"doc", &PropertyReader::doc},
+    Property{"effectful", &PropertyReader::effectful},
+    Property{"forward", &PropertyReader::forward},
+    Property{"inplace", &PropertyReader::inplace},
+    Property{"intermediate", &PropertyReader::intermediate},
+    Property{"invoke", &PropertyReader::invoke},
+    Property{"layout", &PropertyReader::layout},
+    Property{"no_need_buffer", &PropertyReader::no_need_buffer},
+    Property{"optional", &PropertyReader::optional},
+    Property{"out_dtype", &PropertyReader::out_dtype},
+    Property{"rule", &PropertyReader::rule},
+    Property{"skip_transform", &PropertyReader::skip_transform},
+    Property{"support_trans_dtype", &PropertyReader::support_trans_dtype},
+    Property{"view", &PropertyReader::view},
+};
+
+}  // namespace
+
+void set_property(OpDefinition& op, std::string_view key, std::string_view value) {
+  const Property& property = properties[expect_one_of(properties, key, "a property")];
+  try {
+    (PropertyReader(op, value).*property.read)();
+  } catch (const Error&) {
+    rethrow_about(key);
+  }
+}
+
+}  // namespace opdock::core

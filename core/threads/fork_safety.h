@@ -1,0 +1,19 @@
+// The core's only locks. fork() waits for them, so a child never finds one held by a thread that
+// it does not have.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+namespace opdock::core {
+
+// Held, for all runtimes, while plugins are found, opened or published.
+std::recursive_mutex& loading_mutex();
+
+// Held while observers are added, removed or told. Nothing else is locked under it.
+std::mutex& observing_mutex();
+
+// Differs between a process and the children that it forks.
+uint64_t fork_count();
+
+}  // namespace opdock::core
