@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -32,6 +34,14 @@ class Loader {
 
   // Where it looks, first wins.
   std::vector<std::filesystem::path> directories() const;
+
+ private:
+  void publish();
+
+  core::Runtime& runtime_;
+  Settings settings_;
+  std::vector<std::shared_ptr<const core::Plugin>> linked_;
+  std::map<std::filesystem::path, std::shared_ptr<const core::Plugin>> files_;
 };
 
 }  // namespace opdock::loader
