@@ -12,3 +12,5 @@ set_source_files_properties(main.cc PROPERTIES
 
 add_executable(opdock::cli ALIAS opdock_cli)
 opdock_install_target(opdock_cli bin EXPORT opdock)
+
+add_subdirectory(gen)

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "hosts/cli/config.h"
+#include "hosts/cli/gen/gen.h"
 
 namespace opdock::cli {
 namespace {
@@ -19,6 +20,23 @@ Options& bind_action(CLI::App& command, void (*action)(const Options&)) {
   const auto options = std::make_shared<Options>();
   command.callback([options, action] { action(*options); });
   return *options;
+}
+
+void add_gen(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("gen", "Write a plugin's entry and C++ API from YAML");
+  GenOptions& options = bind_action(command, generate);
+  command.add_option("files", options.files, "The ops' definitions")->type_name("YAML")->required();
+  command.add_option("-o,--output", options.directory, "Where to write")
+      ->type_name("DIR")
+      ->required();
+  command.add_option("--name", options.name, "The plugin's name; else the first file's");
+  command.add_option("--plugin-version", options.version, "The plugin's version, such as 1.0.0");
+  CLI::Option* name_space =
+      command.add_option("--namespace", options.name_space, "The ops' namespace; else the name");
+  command.add_flag("--global-namespace", options.is_global, "Put the ops in no namespace")
+      ->excludes(name_space);
+  command.add_option("--api-namespace", options.api_namespace,
+                     "The C++ namespace of the API; else the name");
 }
 
 void add_config(CLI::App& app) {
@@ -36,6 +54,7 @@ int parse_and_run(int argc, char** argv) {
   CLI::App app("Builds, inspects and runs tensor operators.", "opdock");
   app.set_version_flag("--version", "opdock " OPDOCK_VERSION);
   app.require_subcommand(0, 1);
+  add_gen(app);
   add_config(app);
   try {
     app.parse(argc, argv);

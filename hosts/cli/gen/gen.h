@@ -1,0 +1,21 @@
+// `opdock gen`: writes a plugin's registration and a C++ API from ops that are defined in YAML.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace opdock::cli {
+
+struct GenOptions {
+  std::vector<std::string> files;
+  std::string directory;
+  std::string name;  // else that of the first file
+  std::string version = "0.0.0";
+  std::string name_space;  // else the name
+  bool is_global = false;
+  std::string api_namespace;  // else the name
+};
+
+void generate(const GenOptions& options);
+
+}  // namespace opdock::cli

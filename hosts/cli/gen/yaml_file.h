@@ -1,0 +1,25 @@
+// Reads a YAML file of ops into plain values that know their lines.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "hosts/cli/gen/report.h"
+
+namespace opdock::gen {
+
+// A key and its value. An op is a field with no key.
+struct Field {
+  std::string key;
+  Location where;
+  std::string value;          // a list's items are joined by commas
+  std::vector<Field> fields;  // if the value is a mapping
+
+  // Null if there is none.
+  const Field* find(std::string_view inner_key) const;
+};
+
+// Throws a Mistake. Locations point into `path`.
+std::vector<Field> read_yaml_file(const std::string& path);
+
+}  // namespace opdock::gen
