@@ -1,1 +1,2 @@
+add_subdirectory(standard)
 add_subdirectory(cpu)

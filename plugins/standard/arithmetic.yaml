@@ -72,6 +72,14 @@
   args: (Tensor x, Tensor y, Tensor out_grad)
   output: Tensor(x_grad), Tensor(y_grad)
   kernel: {func: multiply_grad}
+  backward: multiply_double_grad
+
+- backward_op: multiply_double_grad
+  doc: The gradient of multiply_grad.
+  forward: multiply_grad(Tensor x, Tensor y, Tensor grad_out) -> Tensor(grad_x), Tensor(grad_y)
+  args: (Tensor x, Tensor y, Tensor grad_out, Tensor grad_x_grad, Tensor grad_y_grad)
+  output: Tensor(x_grad), Tensor(y_grad), Tensor(grad_out_grad)
+  kernel: {func: multiply_double_grad}
 
 - op: divide
   doc: x / y, with broadcasting and promotion. Integers round toward zero, and y must not be 0.

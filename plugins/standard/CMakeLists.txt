@@ -1,0 +1,12 @@
+# Each family has its definitions in NAME.yaml, and its rules and reference kernels in NAME.cc.
+set(families
+  activation arithmetic cast comparison embedding full layer_norm nonzero reduction reshape
+  sequence_pool sgd softmax split_concat tile transpose)
+list(TRANSFORM families APPEND .yaml OUTPUT_VARIABLE definitions)
+list(TRANSFORM families APPEND .cc OUTPUT_VARIABLE sources)
+
+opdock_add_plugin(standard VERSION ${PROJECT_VERSION} GLOBAL_NAMESPACE
+  YAML ${definitions}
+  SOURCES ${sources} loops/copy.cc loops/reduce.cc)
+target_include_directories(standard PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
+opdock_install_target(standard lib/opdock/plugins)
