@@ -1,0 +1,20 @@
+// The families of tuned float32 kernels. Each registers its own.
+#pragma once
+
+#include <opdock/plugin.h>
+
+namespace opdock::cpu {
+
+// `args` names the arguments that the kernel takes, if it does not take them all.
+inline KernelOptions tuned(const char* args = nullptr) {
+  return KernelOptions().priority(10).label("highway").args(args);
+}
+
+void register_activations(PluginBuilder& plugin);
+void register_arithmetic(PluginBuilder& plugin);
+void register_copies(PluginBuilder& plugin);
+void register_layer_norm(PluginBuilder& plugin);
+void register_reductions(PluginBuilder& plugin);
+void register_softmax(PluginBuilder& plugin);
+
+}  // namespace opdock::cpu

@@ -1,0 +1,102 @@
+// x is taken as a matrix, which has a row for each element of `means`.
+#include <algorithm>
+#include <optional>
+
+#include "cpu/grain.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/reduce.h"
+#include "cpu/simd/rows.h"
+
+namespace opdock::cpu {
+namespace {
+
+using Weight = std::optional<In<float>>;
+using Gradient = std::optional<Out<float>>;
+
+constexpr float one = 1;
+constexpr float zero = 0;
+// A row is read three times.
+constexpr int64_t row_cost = 3 * plain_cost;
+
+Line line_or(const Weight& weight, const float* otherwise) {
+  return weight ? Line{weight->data()} : Line{otherwise, true};
+}
+
+void layer_norm(Context& ctx, In<float> x, Weight scale, Weight bias, float epsilon, Out<float> out,
+                Out<float> means, Out<float> variances) {
+  const int64_t width = x.numel() / means.numel();
+  const Normalization norm{width, epsilon, line_or(scale, &one), line_or(bias, &zero)};
+  const auto normalize = row_routines().layer_norm;
+  ctx.parallel_for(means.numel(), grain_for(width * row_cost), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const Moments moments = normalize(out.data() + row * width, x.data() + row * width, norm);
+      means.data()[row] = moments.mean;
+      variances.data()[row] = moments.variance;
+    }
+  });
+}
+
+// Adds up the `count` rows of `parts`, which are as wide as the gradient.
+void add_up(const Context& ctx, const float* parts, int64_t count, const Gradient& grad) {
+  if (!grad) return;
+  if (count == 0) {
+    std::fill_n(grad->data(), grad->numel(), 0.0F);
+    return;
+  }
+  StridedLoop<2> loop;
+  loop.add_axis(count, {0, grad->numel()});
+  loop.add_axis(grad->numel(), {1, 1});
+  reduce(ctx, Reducer::sum, loop, grad->data(), parts);
+}
+
+// Rows go in groups of a fixed size, each with its own part of the gradients of scale and bias. So
+// x is read from memory once, and the sums don't depend on the number of threads.
+void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, In<float> variances,
+                     In<float> out_grad, float epsilon, Gradient x_grad, Gradient scale_grad,
+                     Gradient bias_grad) {
+  const int64_t rows = means.numel();
+  const int64_t width = x.numel() / std::max<int64_t>(rows, 1);
+  const bool has_weights = scale_grad || bias_grad;
+  const int64_t group_size = has_weights ? 32 : 1;
+  const int64_t groups = pieces_in(rows, group_size);
+  float* of_scale = has_weights ? ctx.scratch<float>(groups * width) : nullptr;
+  float* of_bias = has_weights ? ctx.scratch<float>(groups * width) : nullptr;
+
+  const Normalization norm{width, epsilon, line_or(scale, &one), {}};
+  const RowRoutines& routines = row_routines();
+  const auto do_group = [&](int64_t group) {
+    const int64_t part = group * width;
+    if (has_weights) {
+      std::fill_n(of_scale + part, width, 0.0F);
+      std::fill_n(of_bias + part, width, 0.0F);
+    }
+    for (int64_t row = group * group_size; row < std::min((group + 1) * group_size, rows); ++row) {
+      const Moments moments{means.data()[row], variances.data()[row]};
+      const float* values = x.data() + row * width;
+      const float* grads = out_grad.data() + row * width;
+      if (x_grad) {
+        routines.layer_norm_grad(x_grad->data() + row * width, values, grads, moments, norm);
+      }
+      if (has_weights) {
+        routines.layer_norm_weight_grads(of_scale + part, of_bias + part, values, grads, moments,
+                                         norm);
+      }
+    }
+  };
+  const int64_t grain = grain_for(group_size * width * row_cost);
+  ctx.parallel_for(groups, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t group = begin; group < end; ++group) do_group(group);
+  });
+  add_up(ctx, of_scale, groups, scale_grad);
+  add_up(ctx, of_bias, groups, bias_grad);
+}
+
+}  // namespace
+
+void register_layer_norm(PluginBuilder& plugin) {
+  plugin.extend("layer_norm").kernel(layer_norm, tuned("x, scale, bias, epsilon"));
+  plugin.extend("layer_norm_grad")
+      .kernel(layer_norm_grad, tuned("x, scale, mean, variance, out_grad, epsilon"));
+}
+
+}  // namespace opdock::cpu

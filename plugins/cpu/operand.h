@@ -1,0 +1,65 @@
+// Floats seen in the shape of another tensor: what `map` and `reduce` go over.
+#pragma once
+
+#include <opdock/tensor_view.h>
+
+#include <array>
+#include <bitset>
+
+namespace opdock::cpu {
+
+using AxisSet = std::bitset<OPDOCK_MAX_RANK>;
+
+// One number at every position.
+class Constant {
+ public:
+  explicit Constant(float value) : value_(value) {}
+
+  const float* data() const { return &value_; }
+  Span<const int64_t> strides() const { return zeros; }
+
+ private:
+  static constexpr std::array<int64_t, OPDOCK_MAX_RANK> zeros{};
+  float value_;
+};
+
+// The row-major result of reducing some axes of x, repeated along those axes.
+template <class T>
+class Spread {
+ public:
+  Spread(T* data, const TensorView& x, AxisSet reduced) : data_(data) {
+    for (int i = x.rank() - 1; i >= 0; --i) {
+      strides_[i] = reduced[i] ? 0 : stored_;
+      if (!reduced[i]) stored_ *= x.dim(i);
+    }
+  }
+
+  T* data() const { return data_; }
+  Span<const int64_t> strides() const { return strides_; }
+  // How many floats there are at data().
+  int64_t stored() const { return stored_; }
+
+ private:
+  T* data_;
+  int64_t stored_ = 1;
+  std::array<int64_t, OPDOCK_MAX_RANK> strides_;
+};
+
+// Consecutive floats, as a tensor of rank 1.
+template <class T>
+class Flat {
+ public:
+  Flat(T* data, int64_t size) : data_(data), size_(size) {}
+  explicit Flat(const TensorOf<T>& tensor) : Flat(tensor.data(), tensor.numel()) {}
+
+  T* data() const { return data_; }
+  Span<const int64_t> shape() const { return {&size_, 1}; }
+  Span<const int64_t> strides() const { return {&step, 1}; }
+
+ private:
+  static constexpr int64_t step = 1;
+  T* data_;
+  int64_t size_;
+};
+
+}  // namespace opdock::cpu

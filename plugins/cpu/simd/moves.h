@@ -1,0 +1,29 @@
+// The vectorised loops of copies.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/simd/line.h"
+
+namespace opdock::cpu {
+
+// Rows of consecutive floats.
+template <class T>
+struct Rows {
+  T* data;
+  int64_t stride;
+
+  Rows from(int64_t row, int64_t column) const { return {data + row * stride + column, stride}; }
+};
+
+struct Moves {
+  // Copies `rows` lines of `width` floats, whose starts lie `from_stride` apart.
+  void (*copy)(Rows<float> to, Line from, int64_t from_stride, int64_t rows, int64_t width);
+  // to[i][j] = from[j][i], where `to` has `rows` rows of `width` floats.
+  void (*transpose)(Rows<float> to, Rows<const float> from, int64_t rows, int64_t width);
+};
+
+// Those for this processor.
+const Moves& moves();
+
+}  // namespace opdock::cpu

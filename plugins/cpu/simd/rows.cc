@@ -1,0 +1,107 @@
+#include "cpu/simd/rows.h"
+
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/rows.cc"
+#include <hwy/foreach_target.h>
+
+#include "cpu/simd/exponential-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdock::cpu::HWY_NAMESPACE {
+namespace {
+
+// A NaN may be lost from the maximum, but it reaches the sum, and from there the whole row.
+HWY_FLATTEN void softmax(float* out, const float* x, int64_t width) {
+  const Floats top = splat(fold_of<QuickMax>(width, [=](auto at) HWY_ATTR { return at.load(x); }));
+  fill(out, width, [=](auto at) HWY_ATTR { return exp_below(at.load(x), top); });
+  const Floats factor = splat(1 / sum_of(width, [=](auto at) HWY_ATTR { return at.load(out); }));
+  fill(out, width, [=](auto at) HWY_ATTR { return at.load(out) * factor; });
+}
+
+HWY_FLATTEN void softmax_grad(float* x_grad, const float* out, const float* out_grad,
+                              int64_t width) {
+  const Floats expected =
+      splat(sum_of(width, [=](auto at) HWY_ATTR { return at.load(out) * at.load(out_grad); }));
+  fill(x_grad, width,
+       [=](auto at) HWY_ATTR { return at.load(out) * (at.load(out_grad) - expected); });
+}
+
+template <class Value>
+HWY_INLINE float mean_of(int64_t width, const Value& value) {
+  return sum_of(width, value) / static_cast<float>(width);
+}
+
+// A row with mean 0 and variance 1.
+struct Normalized {
+  const float* x;
+  Floats mean;
+  Floats factor;
+
+  template <class At>
+  HWY_INLINE Floats operator()(At at) const {
+    return (at.load(x) - mean) * factor;
+  }
+};
+
+HWY_INLINE Normalized normalize(const float* x, Moments moments, float epsilon) {
+  return {x, splat(moments.mean), splat(1 / std::sqrt(moments.variance + epsilon))};
+}
+
+// The variance takes a pass of its own: the mean of squares cancels where the mean is large.
+HWY_FLATTEN Moments layer_norm(float* out, const float* x, Normalization norm) {
+  const float mean = mean_of(norm.width, [=](auto at) HWY_ATTR { return at.load(x); });
+  const float variance = mean_of(norm.width, [=](auto at) HWY_ATTR {
+    const Floats deviation = at.load(x) - splat(mean);
+    return deviation * deviation;
+  });
+  const Normalized row = normalize(x, {mean, variance}, norm.epsilon);
+  fill(out, norm.width, [=](auto at) HWY_ATTR {
+    return hn::MulAdd(row(at), at.load(norm.scale), at.load(norm.bias));
+  });
+  return {mean, variance};
+}
+
+// The gradient of the normalised row, less its parts along a constant and along that row.
+HWY_FLATTEN void layer_norm_grad(float* x_grad, const float* x, const float* out_grad,
+                                 Moments moments, Normalization norm) {
+  const Normalized row = normalize(x, moments, norm.epsilon);
+  const auto grad = [=](auto at) HWY_ATTR { return at.load(out_grad) * at.load(norm.scale); };
+  const Floats along_constant = splat(mean_of(norm.width, grad));
+  const Floats along_row =
+      splat(mean_of(norm.width, [=](auto at) HWY_ATTR { return grad(at) * row(at); }));
+  fill(x_grad, norm.width, [=](auto at) HWY_ATTR {
+    return (grad(at) - hn::MulAdd(along_row, row(at), along_constant)) * row.factor;
+  });
+}
+
+HWY_FLATTEN void layer_norm_weight_grads(float* scale_grad, float* bias_grad, const float* x,
+                                         const float* out_grad, Moments moments,
+                                         Normalization norm) {
+  const Normalized row = normalize(x, moments, norm.epsilon);
+  for_each_vector(0, norm.width, [=](auto at) HWY_ATTR {
+    const Floats grad = at.load(out_grad);
+    at.store(hn::MulAdd(grad, row(at), at.load(scale_grad)), scale_grad);
+    at.store(grad + at.load(bias_grad), bias_grad);
+  });
+}
+
+const RowRoutines* table() {
+  static constexpr RowRoutines all{softmax, softmax_grad, layer_norm, layer_norm_grad,
+                                   layer_norm_weight_grads};
+  return &all;
+}
+
+}  // namespace
+}  // namespace opdock::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdock::cpu {
+
+HWY_EXPORT(table);
+const RowRoutines& row_routines() { return *HWY_DYNAMIC_DISPATCH(table)(); }
+
+}  // namespace opdock::cpu
+#endif
