@@ -1,0 +1,130 @@
+"""The standard ops in float32 at the sizes of a transformer, beside PyTorch."""
+
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+import harness
+import numpy as np
+
+
+@dataclass
+class Case:
+    op: str
+    shapes: list[tuple[int, ...]]
+    attributes: dict
+    backward: bool = False
+
+    @property
+    def name(self):
+        shapes = ", ".join("x".join(map(str, shape)) for shape in self.shapes)
+        attributes = "".join(f", {name}={value}" for name, value in self.attributes.items())
+        return f"{self.op}{'_grad' * self.backward}({shapes}{attributes})"
+
+    def inputs(self):
+        random = np.random.default_rng(zlib.crc32(self.name.encode()))
+        return [random.standard_normal(shape, np.float32) for shape in self.shapes]
+
+
+def case(op, *shapes, **attributes):
+    return Case(op, list(shapes), attributes)
+
+
+# The width, heads and vocabulary of GPT-2 and BERT, with one sequence of 128 tokens or four of 512.
+SHORT, LONG = (1, 128), (4, 512)
+CASES = [
+    case("softmax", (1, 12, 128, 128), axis=-1),
+    case("softmax", (4, 12, 512, 512), axis=-1),
+    case("softmax", (128, 50257), axis=-1),
+    case("layer_norm", (*SHORT, 768), (768,), (768,)),
+    case("layer_norm", (*LONG, 768), (768,), (768,)),
+    case("gelu", (*SHORT, 3072), approximate=False),
+    case("gelu", (*LONG, 3072), approximate=False),
+    case("gelu", (*LONG, 3072), approximate=True),
+    case("add", (*SHORT, 768), (*SHORT, 768)),
+    case("add", (*LONG, 768), (*LONG, 768)),
+    case("add", (*LONG, 3072), (3072,)),
+    case("sum", (*SHORT, 768), axis=[-1]),
+    case("sum", (*LONG, 768), axis=[0, 1]),
+    case("sum", (*LONG, 3072), axis=[0, 1, 2]),
+    case("transpose", (*SHORT, 12, 64), perm=[0, 2, 1, 3]),
+    case("transpose", (*LONG, 12, 64), perm=[0, 2, 1, 3]),
+    case("transpose", (*LONG, 12, 64), perm=[0, 2, 3, 1]),
+    case("transpose", (768, 3072), perm=[1, 0]),
+    case("concat", (1, 12, 127, 64), (1, 12, 1, 64), axis=2),
+    case("concat", (4, 12, 511, 64), (4, 12, 1, 64), axis=2),
+    case("concat", (*LONG, 768), (*LONG, 768), (*LONG, 768), axis=-1),
+    case("matmul", (1, 768), (768, 3072)),
+    case("matmul", (*SHORT, 768), (768, 3072)),
+    case("matmul", (*LONG, 768), (768, 768)),
+    case("matmul", (4, 12, 512, 64), (4, 12, 64, 512)),
+]
+
+
+def in_opdock(case):
+    import opdock
+
+    op, arguments, attributes = opdock.ops[case.op], case.inputs(), case.attributes
+    if case.op == "concat":
+        arguments = [arguments]
+    if case.op == "layer_norm":
+        attributes = {"begin_norm_axis": -1}
+    if not case.backward:
+        return lambda: op(*arguments, **attributes)
+    out, pullback = opdock.vjp(op, *arguments, **attributes)
+    out_grad = gradient_for(out.shape)
+    return lambda: pullback(out_grad)
+
+
+def in_pytorch(case):
+    import torch
+    from torch.nn import functional
+
+    function = {
+        "softmax": lambda x, axis: torch.softmax(x, axis),
+        "layer_norm": lambda x, scale, bias: torch.layer_norm(x, (x.shape[-1],), scale, bias),
+        "gelu": lambda x, approximate: functional.gelu(
+            x, approximate="tanh" if approximate else "none"
+        ),
+        "add": torch.add,
+        "sum": lambda x, axis: x.sum(axis),
+        "transpose": lambda x, perm: x.permute(perm).contiguous(),
+        "concat": lambda *x, axis: torch.cat(x, axis),
+        "matmul": torch.matmul,
+    }[case.op]
+    # A copy has the alignment of PyTorch's own allocator.
+    inputs = [torch.tensor(x, requires_grad=case.backward) for x in case.inputs()]
+    if not case.backward:
+        return lambda: function(*inputs, **case.attributes)
+    out = function(*inputs, **case.attributes)
+    out_grad = torch.tensor(gradient_for(out.shape))
+    return lambda: torch.autograd.grad(out, inputs, out_grad, retain_graph=True)
+
+
+def gradient_for(shape):
+    return np.asarray(np.random.default_rng(0).standard_normal(shape, np.float32))
+
+
+def main():
+    parser = harness.arguments(__doc__)
+    parser.add_argument("--backward", action="store_true", help="time gradients")
+    options = parser.parse_args()
+    cases = CASES
+    if options.backward:
+        # PyTorch's gradients of the other ops are views, which take no time.
+        computed = ("softmax", "layer_norm", "gelu", "matmul")
+        cases = [Case(c.op, c.shapes, c.attributes, True) for c in CASES if c.op in computed]
+
+    print(f"{harness.describe_machine()}, {options.threads} threads\n")
+    peers = {"opdock": in_opdock, "PyTorch": in_pytorch}
+    ratios = defaultdict(list)
+    for result in harness.print_table(harness.measure(cases, peers, options)):
+        ratios[result.case.op].append(harness.speedup(result))
+    means = {op: geometric_mean(values) for op, values in ratios.items()}
+    print("\nBy op:", ", ".join(f"{op} {mean:.2f}" for op, mean in means.items()))
+    print(f"With equal weight for each op: {geometric_mean(means.values()):.2f}")
+
+
+if __name__ == "__main__":
+    main()
