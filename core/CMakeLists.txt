@@ -16,3 +16,47 @@ add_library(opdock_schema STATIC
 target_include_directories(opdock_schema PUBLIC "${PROJECT_SOURCE_DIR}")
 target_link_libraries(opdock_schema PUBLIC opdock::sdk)
 target_compile_options(opdock_schema PRIVATE $<$<CONFIG:Release>:-O2>)
+
+find_package(glog CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(opdock_core STATIC
+  host_table.cc
+  runtime.cc
+  call/arguments.cc
+  call/call.cc
+  call/call_context.cc
+  call/execution.cc
+  call/infer_call.cc
+  call/kernel_choice.cc
+  call/kernel_services.cc
+  call/observers.cc
+  call/pending_outputs.cc
+  call/plan.cc
+  call/plan_cache.cc
+  call/prepared_call.cc
+  call/transfer.cc
+  call/workspace.cc
+  infer/data_type.cc
+  infer/derivative.cc
+  infer/factors.cc
+  infer/infer_context.cc
+  infer/inference.cc
+  infer/meta_tensor.cc
+  memory/allocator.cc
+  memory/backend.cc
+  memory/cpu_copy.cc
+  memory/description.cc
+  memory/tensor.cc
+  registry/plugin.cc
+  registry/plugin_state.cc
+  registry/registration.cc
+  registry/registry.cc
+  registry/signature.cc
+  registry/snapshot.cc
+  threads/epoch.cc
+  threads/fork_safety.cc
+  threads/parallel_for.cc
+  threads/thread_pool.cc)
+target_link_libraries(opdock_core PUBLIC opdock_schema Threads::Threads PRIVATE glog::glog)
+target_compile_options(opdock_core PRIVATE $<$<CONFIG:Release>:-O2>)

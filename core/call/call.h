@@ -1,0 +1,24 @@
+// The one path that every call of an op takes:
+//   bind the arguments -> find or make a plan (infer, choose the kernel) -> execute it.
+#pragma once
+
+#include "core/call/workspace.h"
+#include "core/registry/registry.h"
+#include "core/value.h"
+
+namespace opdock::core {
+
+// c_api.h says what arguments and outputs may be. Errors start with the op's name.
+void call(const OpdockOp& handle, Args args, Values outputs, void* stream);
+
+// The same, for an op of a snapshot that the caller keeps alive.
+void call(const Op& op, Args args, Values outputs, void* stream);
+
+// Binds the arguments and follows `invoke`, to the op that has the kernels.
+struct BoundCall {
+  const Op* op;
+  Args args;
+};
+BoundCall bind_call(const Op& op, Args args, Arena& arena);
+
+}  // namespace opdock::core

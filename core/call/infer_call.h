@@ -1,0 +1,13 @@
+// Inference on a host's behalf, with nothing run.
+#pragma once
+
+#include "core/infer/infer_context.h"
+#include "core/registry/registry.h"
+#include "core/value.h"
+
+namespace opdock::core {
+
+// Infers the outputs of a call with META arguments, and stores them as OWNED values.
+void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& symbols);
+
+}  // namespace opdock::core

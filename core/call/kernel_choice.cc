@@ -1,0 +1,93 @@
+#include "core/call/kernel_choice.h"
+
+#include <algorithm>
+
+#include "core/infer/meta_tensor.h"
+
+namespace opdock::core {
+namespace {
+
+template <class Predicate>
+bool all_metas(const OpdockValue& value, const Predicate& predicate) {
+  bool holds = true;
+  for_each_meta(value, [&](const MetaTensor& meta, size_t) {
+    holds = holds && (meta.is_absent() || predicate(meta));
+  });
+  return holds;
+}
+
+bool has_dtype(const Parameter& param, const MetaTensor& meta) {
+  return !param.dtype || param.dtype == meta.kernel_dtype();
+}
+
+bool takes_args(const Kernel& kernel, const OpDefinition& op, Args args) {
+  const std::vector<Parameter>& params = kernel.manifest().signature.params;
+  for (size_t i = 0; i < kernel.binding.args.size(); ++i) {
+    const bool fits = all_metas(args[kernel.binding.args[i]], [&](const MetaTensor& input) {
+      return has_dtype(params[i], input) && params[i].kind == input.kind;
+    });
+    if (!fits) return false;
+  }
+  return std::ranges::all_of(kernel.binding.unseen, [&](int arg) {
+    return equal_attributes(args[arg], op.schema.args[arg].default_value);
+  });
+}
+
+// With `may_give_rows`, the kernel may write selected rows where nothing has asked for them.
+bool writes_outputs(const Kernel& kernel, Args outputs, bool may_give_rows) {
+  const auto params = std::span(kernel.manifest().signature.params).last(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool fits = all_metas(outputs[i], [&](const MetaTensor& output) {
+      return has_dtype(params[i], output) &&
+             (params[i].kind == output.kind || (may_give_rows && output.kind == OPDOCK_KIND_DENSE));
+    });
+    if (!fits) return false;
+  }
+  return true;
+}
+
+// A list stands in a key once, unless its items differ.
+void add_to_key(std::vector<Parameter>& key, Args values, uint32_t flags) {
+  for (const OpdockValue& value : values) {
+    for_each_meta(value, [&](const MetaTensor& meta, size_t item) {
+      const Parameter param{OPDOCK_VALUE_TENSOR, flags, meta.kernel_dtype(), meta.kind};
+      if (!meta.is_absent() && (item == 0 || key.back() != param)) key.push_back(param);
+    });
+  }
+}
+
+}  // namespace
+
+const Kernel* choose_kernel(const Op& op, int32_t device_type, Args args, Args outputs) {
+  const Kernel* second_best = nullptr;
+  for (const Kernel& kernel : op.kernels) {
+    if (kernel.manifest().device_type != device_type ||
+        !takes_args(kernel, op.definition(), args)) {
+      continue;
+    }
+    if (writes_outputs(kernel, outputs, false)) return &kernel;
+    if (second_best == nullptr && writes_outputs(kernel, outputs, true)) second_best = &kernel;
+  }
+  return second_best;
+}
+
+void fail_no_kernel(const Op& op, Device device, Args args, Args outputs) {
+  std::vector<Parameter> key;
+  add_to_key(key, args, 0);
+  add_to_key(key, outputs, OPDOCK_PARAM_OUTPUT);
+
+  std::string known;
+  for (auto kernel = op.kernels.begin(); kernel != op.kernels.end(); ++kernel) {
+    known += text(known.empty() ? "" : "; ", kernel_key(kernel->manifest()));
+    for (const int arg : kernel->binding.unseen) {
+      known += text(" with the default ", op.definition().schema.args[arg].name);
+    }
+    if (kernel + 1 != op.kernels.end() && kernel[1].plugin == kernel->plugin) continue;
+    const std::string_view file = kernel->plugin->file();
+    known += text(" (from ", file.substr(file.rfind('/') + 1), ')');
+  }
+  fail(ErrorCode::unimplemented, "no kernel for ", describe_key(device, key),
+       known.empty() ? "; it has none at all" : "; there are: ", known);
+}
+
+}  // namespace opdock::core

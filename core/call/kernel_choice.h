@@ -1,0 +1,15 @@
+// Picks the kernel for a call by device, dtypes, tensor kinds and priority.
+#pragma once
+
+#include "core/registry/snapshot.h"
+#include "core/value.h"
+
+namespace opdock::core {
+
+// Arguments and outputs hold MetaTensors, after inference. Null if none fits.
+const Kernel* choose_kernel(const Op& op, int32_t device_type, Args args, Args outputs);
+
+// "no kernel for cpu float64; there are: cpu float32 (from demo.so)"
+[[noreturn]] void fail_no_kernel(const Op& op, Device device, Args args, Args outputs);
+
+}  // namespace opdock::core

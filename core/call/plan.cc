@@ -1,0 +1,380 @@
+#include "core/call/plan.h"
+
+#include <algorithm>
+
+#include "core/call/arguments.h"
+#include "core/call/kernel_choice.h"
+#include "core/error.h"
+#include "core/infer/inference.h"
+
+namespace opdock::core {
+namespace {
+
+using Home = OutputPlan::Home;
+
+class Planner {
+ public:
+  Planner(const Op& op, Args args, Args outputs, Arena& storage, Arena& scratch)
+      : definition_(op.definition()),
+        args_(args),
+        outputs_(outputs),
+        storage_(storage),
+        scratch_(scratch),
+        first_input_(scratch.make_array<int>(args.size())),
+        input_metas_(scratch),
+        input_plans_(scratch),
+        output_plans_(scratch) {
+    plan_.op = &op;
+  }
+
+  Plan make() {
+    const Op& op = *plan_.op;
+    check_arguments(definition_, args_, OPDOCK_VALUE_TENSOR);
+    arg_metas_ = to_metas(args_, scratch_);
+    InferContext context(scratch_);
+    output_metas_ = Inference(*op.plugin, *op.source, arg_metas_, context).run();
+    check_outputs();
+
+    plan_.device = plan_.kernel_device = find_device();
+    find_kernel();
+    for (uint32_t index = 0; index < args_.size(); ++index) plan_inputs(index);
+    const std::span<int> list_sizes = storage_.make_array<int>(outputs_.size());
+    for (uint32_t index = 0; index < outputs_.size(); ++index) {
+      const OpdockValue& metas = output_metas_[index];
+      list_sizes[index] =
+          metas.type == OPDOCK_VALUE_LIST ? static_cast<int>(metas.as.list.size) : -1;
+      for_each_meta(metas, [&](const MetaTensor& meta, uint32_t item) {
+        try {
+          plan_output({index, item}, meta);
+        } catch (const Error&) {
+          rethrow_about(text("the output ", TensorName(output_name(index), metas, item)));
+        }
+      });
+    }
+    plan_.list_sizes = list_sizes;
+    plan_.inputs = storage_.copy(input_plans_.items().data(), input_plans_.size());
+    plan_.outputs = storage_.copy(output_plans_.items().data(), output_plans_.size());
+    summarize();
+    return plan_;
+  }
+
+ private:
+  const std::string& output_name(size_t index) const {
+    return definition_.schema.outputs[index].name;
+  }
+
+  void check_outputs() const {
+    require(outputs_.size() == output_metas_.size(), "it has ", output_metas_.size(),
+            " outputs, but the call has room for ", outputs_.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const OpdockValue& given = outputs_[i];
+      if (given.type == OPDOCK_VALUE_NONE || given.type == OPDOCK_VALUE_SKIP) continue;
+      const bool is_list = definition_.schema.outputs[i].is_list;
+      require(is_list == (given.type == OPDOCK_VALUE_LIST), "the output ", output_name(i),
+              " must be ", is_list ? "a list" : "a tensor", ", not ", describe_type(given.type));
+      require(items(given).size() == items(output_metas_[i]).size(), "the output ", output_name(i),
+              " has ", items(output_metas_[i]).size(), " tensors, but ", items(given).size(),
+              " were given");
+      for (const OpdockValue& item : items(given)) {
+        if (item.type == OPDOCK_VALUE_NONE || item.type == OPDOCK_VALUE_SKIP) continue;
+        require(item.type == OPDOCK_VALUE_TENSOR, "the output ", output_name(i),
+                " must be a tensor, not ", describe_type(item.type));
+        try {
+          check_description(item.as.tensor);
+        } catch (const Error&) {
+          rethrow_about(text("the output ", output_name(i)));
+        }
+      }
+    }
+  }
+
+  // The device that a Place names, or that tensors are on. Any other wins over the CPU.
+  static Device device_in(const OpdockValue& value, Device found = {}) {
+    for (const OpdockValue& item : items(value)) {
+      if (item.type == OPDOCK_VALUE_DEVICE) return item.as.device;
+      if (item.type != OPDOCK_VALUE_TENSOR) continue;
+      const Device device = item.as.tensor->device;
+      require(!found || found.is_cpu() || device.is_cpu() || device == found,
+              "its tensors are on two devices, ", found, " and ", device);
+      if (!found || found.is_cpu()) found = device;
+    }
+    return found;
+  }
+
+  Device find_device() const {
+    for (const int arg : definition_.backend) {
+      if (const Device device = device_in(args_[arg])) return device;
+    }
+    for (const OpdockValue& arg : args_) {
+      if (arg.type == OPDOCK_VALUE_DEVICE && Device(arg.as.device)) return arg.as.device;
+    }
+    Device device;
+    for (size_t i = 0; i < args_.size(); ++i) {
+      const ArgTraits& traits = definition_.args[i];
+      if (traits.slot != no_index && !traits.skips_transform) device = device_in(args_[i], device);
+    }
+    if (!device) {
+      for (const OpdockValue& output : outputs_) device = device_in(output, device);
+    }
+    return device ? device : Device::cpu();
+  }
+
+  void find_kernel() {
+    const Op& op = *plan_.op;
+    if (!plan_.device.is_cpu()) op.snapshot->backend(plan_.device);
+    const bool is_only_views = std::ranges::all_of(
+        definition_.outputs, [&](const OutputTraits& o) { return o.view_arg != no_index; });
+    if (is_only_views && op.kernels.empty()) return;
+
+    plan_.kernel = choose_kernel(op, plan_.device.type, arg_metas_, output_metas_);
+    if (plan_.kernel == nullptr && !plan_.device.is_cpu()) {
+      plan_.kernel_device = Device::cpu();
+      plan_.kernel = choose_kernel(op, OPDOCK_DEVICE_CPU, arg_metas_, output_metas_);
+    }
+    if (plan_.kernel == nullptr) fail_no_kernel(op, plan_.device, arg_metas_, output_metas_);
+    plan_.callback = plan_.kernel->plugin->code().kernels[plan_.kernel->index];
+  }
+
+  std::span<const Parameter> params() const { return plan_.kernel->manifest().signature.params; }
+
+  Staging start_staging(const Parameter& param, const MetaTensor& meta) {
+    Staging staging{&param, meta.kernel_dtype(), plan_.kernel_device, meta.broadcast};
+    if (meta.broadcast) {
+      const Shape shape = meta.broadcast->shape;
+      require(meta.kind == OPDOCK_KIND_DENSE, "selected rows can't be broadcast to ", shape);
+      byte_size(shape, staging.dtype);
+      staging.broadcast->shape = storage_.copy(shape.data(), shape.size());
+    }
+    const int32_t layout = plan_.kernel->manifest().layout;
+    if (layout != OPDOCK_LAYOUT_NONE && meta.layout != OPDOCK_LAYOUT_NONE &&
+        meta.layout != layout && meta.rank >= 3) {
+      staging.layout = static_cast<Layout>(layout);
+    }
+    return staging;
+  }
+
+  const char* find_copy_cause(const Staging& staging, const OpdockTensor& tensor) const {
+    if (staging.device != tensor.device) return "on another device";
+    if (staging.dtype != tensor.dtype) return "of another dtype";
+    if (!is_aligned(tensor)) return "not aligned";
+    if (staging.param->has(OPDOCK_PARAM_STRIDED)) return nullptr;
+    OpdockTensor view = tensor;
+    if (staging.broadcast && !staging.param->has(OPDOCK_PARAM_SUMMED)) {
+      view = broadcast_to(view, *staging.broadcast, scratch_);
+    }
+    if (staging.layout != Layout::none) view = in_layout(view, staging.layout, scratch_);
+    if (is_contiguous(view)) return nullptr;
+    if (!is_contiguous(tensor)) return "not contiguous";
+    return staging.broadcast ? "broadcast" : "in another layout";
+  }
+
+  void plan_inputs(uint32_t index) {
+    first_input_[index] = static_cast<int>(input_plans_.size());
+    const ArgTraits& traits = definition_.args[index];
+    for_each_meta(arg_metas_[index], [&](const MetaTensor& meta, uint32_t item) {
+      const OpdockTensor& tensor = *Position{index, item}.in(args_).as.tensor;
+      input_metas_.push_back(&meta);
+      InputPlan& input = input_plans_.push_back({{index, item}, {}, relative_extent(tensor)});
+      is_plain_ &= tensor.byte_offset == 0 && tensor.lod_levels == 0;
+      if (plan_.kernel == nullptr) return;
+      const std::vector<int>& taken = plan_.kernel->binding.args;
+      const auto found = std::ranges::find(taken, static_cast<int>(index));
+      if (found == taken.end()) return;
+
+      input.staging = start_staging(params()[found - taken.begin()], meta);
+      if (traits.skips_transform) {
+        input.staging.device = tensor.device;
+        input.staging.layout = Layout::none;
+      }
+      input.staging.copy_cause = find_copy_cause(input.staging, tensor);
+    });
+  }
+
+  // The index among the inputs of an item of an argument, if there is such a tensor.
+  int input_index(int arg, uint32_t item) const {
+    if (arg == no_index || args_[arg].type == OPDOCK_VALUE_NONE) return no_index;
+    require(item < items(args_[arg]).size(), "it has no counterpart in ",
+            definition_.schema.args[arg].name);
+    return first_input_[arg] + static_cast<int>(item);
+  }
+
+  const OpdockTensor& input_tensor(int input) const {
+    return *input_plans_.items()[input].position.in(args_).as.tensor;
+  }
+
+  void plan_output(Position position, const MetaTensor& meta) {
+    const OutputTraits& traits = definition_.outputs[position.index];
+    const OpdockValue& whole = outputs_[position.index];
+    const OpdockValue& request = whole.type == OPDOCK_VALUE_LIST ? position.in(outputs_) : whole;
+    const Parameter* param =
+        plan_.kernel != nullptr ? &params().last(outputs_.size())[position.index] : nullptr;
+    const bool is_needed = param != nullptr && !param->has(OPDOCK_PARAM_OPTIONAL);
+
+    OutputPlan& output = output_plans_.push_back({position});
+    output.is_given = request.type == OPDOCK_VALUE_TENSOR;
+    if (meta.is_absent()) {
+      require(!output.is_given, "this call does not produce it");
+      require(!is_needed, "this call does not produce it, so the kernel must take it as optional");
+      return;
+    }
+    const int view_of = input_index(traits.view_arg, 0);
+    output.alias = view_of != no_index ? view_of : input_index(traits.inplace_arg, position.item);
+    if (view_of != no_index) {
+      output.home = Home::view;
+    } else if (definition_.is_inplace && output.alias != no_index) {
+      output.home = Home::input;
+    } else if (request.type == OPDOCK_VALUE_SKIP) {
+      output.home = is_needed ? Home::scratch : Home::none;
+    } else {
+      output.home = output.is_given ? Home::given : Home::fresh;
+    }
+    if (output.home == Home::none) return;
+
+    output.is_pending = param != nullptr && param->has(OPDOCK_PARAM_PENDING);
+    describe(output, meta, param);
+    const OpdockTensor* existing = output.is_given ? request.as.tensor : nullptr;
+    if (output.home == Home::input) {
+      const OpdockTensor& input = input_tensor(output.alias);
+      require(existing == nullptr || existing == &input,
+              "it is written in place, so none can be given");
+      existing = &input;
+    }
+    if (existing != nullptr) check_destination(output, *existing, meta);
+    if (output.home == Home::view) check_view(output);
+    if (param != nullptr) stage_output(output, meta, *param, existing);
+  }
+
+  void describe(OutputPlan& output, const MetaTensor& meta, const Parameter* param) {
+    const int32_t kind = param != nullptr ? param->kind : meta.kind;
+    if (output.is_pending) {
+      require(output.home != Home::input && output.home != Home::view && !meta.broadcast,
+              "the kernel can't allocate what is in place, a view, or broadcast");
+      output.description = {
+          .device = plan_.device,
+          .rank = std::max(meta.rank, 0),
+          .dtype = meta.dtype,
+          .shape = meta.has_rank() ? storage_.copy(meta.dims, meta.rank).data() : nullptr,
+          .struct_size = sizeof(OpdockTensor)};
+    } else {
+      require(meta.is_concrete(), "nothing gives all of its shape, ", meta.view(),
+              definition_.derivation ? "; the backward op needs a rule, or the forward's inputs"
+                                     : "; a kernel that finds it must take a Pending output");
+      require(kind == OPDOCK_KIND_DENSE || output.home == Home::input,
+              "the kernel must take selected rows as a Pending output");
+      output.description = describe_dense(meta.shape(), meta.dtype, plan_.device, storage_);
+    }
+    OpdockTensor& description = output.description;
+    description.kind = kind;
+    description.layout = meta.layout;
+    if (kind == OPDOCK_KIND_SELECTED_ROWS) {
+      require(meta.rank > 0 && meta.dims[0] >= 0, "selected rows need a height");
+      description.height = meta.dims[0];
+    }
+    if (meta.lod_levels == 0) return;
+    const auto source = std::ranges::find(input_metas_.items(), meta.lod_source);
+    require(source != input_metas_.items().end(), "it can share the LoD only of an input");
+    output.lod_source = static_cast<int>(source - input_metas_.items().begin());
+    description.lod_levels = meta.lod_levels;
+  }
+
+  void check_destination(OutputPlan& output, const OpdockTensor& tensor, const MetaTensor& meta) {
+    const MetaTensor given(tensor);
+    require(given.kind == output.description.kind &&
+                (given.kind == OPDOCK_KIND_DENSE || output.home == Home::input),
+            "only dense tensors can be given, for dense outputs");
+    const char* place =
+        output.home == Home::input ? "the input that it overwrites" : "the given tensor";
+    require(DType(given.dtype) == meta.dtype, "it is ", DType(meta.dtype), ", but ", place, " is ",
+            DType(given.dtype));
+    require(!meta.is_concrete() || given.shape() == meta.shape(), "it has shape ", meta.view(),
+            ", but ", place, " has shape ", given.view());
+    check_writable(tensor);
+    output.extent = relative_extent(tensor);
+    output.may_coincide =
+        output.alias != no_index && has_same_geometry(tensor, input_tensor(output.alias));
+    is_plain_ &= tensor.byte_offset == 0;
+  }
+
+  void check_view(const OutputPlan& output) const {
+    const OpdockTensor& input = input_tensor(output.alias);
+    const OpdockTensor& view = output.description;
+    require(input.kind == OPDOCK_KIND_DENSE && DType(input.dtype) == view.dtype &&
+                numel(input) == numel(view),
+            "as ", DType(view.dtype), ' ', shape_of(view), " it can't be a view of ",
+            input.kind == OPDOCK_KIND_DENSE ? "" : "selected rows of ", DType(input.dtype), ' ',
+            shape_of(input));
+  }
+
+  void stage_output(OutputPlan& output, const MetaTensor& meta, const Parameter& param,
+                    const OpdockTensor* existing) {
+    Staging& staging = output.staging = start_staging(param, meta);
+    if (output.is_pending) {
+      require(staging.layout == Layout::none, "the kernel can't allocate it in another layout");
+      return;
+    }
+    const bool is_view = output.home == Home::view;
+    const OpdockTensor& tensor = is_view               ? input_tensor(output.alias)
+                                 : existing != nullptr ? *existing
+                                                       : output.description;
+    staging.copy_cause = find_copy_cause(staging, tensor);
+    // With nothing to sum over, a kernel would leave the gradient unwritten.
+    if (staging.broadcast && (!param.has(OPDOCK_PARAM_SUMMED) ||
+                              byte_size(staging.broadcast->shape, staging.dtype) == 0)) {
+      staging.copy_cause = "broadcast";
+    }
+    // A kernel that works in place must find its input in its output: both are copies, or neither.
+    if (!is_view && output.home != Home::input) return;
+    Staging& partner = input_plans_.items()[output.alias].staging;
+    if (partner.param == nullptr) return;
+    if (partner.copy_cause == nullptr) partner.copy_cause = staging.copy_cause;
+    staging.copy_cause = partner.copy_cause;
+  }
+
+  void summarize() {
+    const auto has_work = [](const OutputPlan& output) {
+      return output.home != Home::none && (output.is_pending || numel(output.description) > 0);
+    };
+    plan_.runs_kernel = plan_.kernel != nullptr &&
+                        (definition_.is_effectful || std::ranges::any_of(plan_.outputs, has_work));
+    plan_.dtype = plan_.outputs.empty() ? DType() : DType(plan_.outputs[0].description.dtype);
+    for (const MetaTensor* input : input_metas_.items()) {
+      const DType dtype = input->kernel_dtype();
+      if (plan_.dtype.is_bool() || !plan_.dtype) plan_.dtype = dtype;
+    }
+
+    // The overlap check of a direct call compares all pairs.
+    constexpr size_t most_direct_outputs = 4;
+    plan_.is_direct =
+        is_plain_ && plan_.runs_kernel && plan_.kernel->binding.is_in_order &&
+        plan_.kernel_device == plan_.device && plan_.outputs.size() <= most_direct_outputs &&
+        std::ranges::all_of(plan_.list_sizes, [](int size) { return size < 0; }) &&
+        std::ranges::all_of(plan_.inputs, &Staging::changes_nothing, &InputPlan::staging) &&
+        std::ranges::all_of(plan_.outputs, [&](const OutputPlan& output) {
+          const bool is_left_out = output.home == Home::none;
+          return is_left_out || (output.staging.changes_nothing() && !output.is_pending &&
+                                 (output.home == Home::given || output.home == Home::fresh));
+        });
+  }
+
+  const OpDefinition& definition_;
+  Args args_;
+  Args outputs_;
+  Arena& storage_;
+  Arena& scratch_;
+  Plan plan_;
+  Args arg_metas_;
+  Args output_metas_;
+  std::span<int> first_input_;  // for each argument
+  ArenaList<const MetaTensor*> input_metas_;
+  ArenaList<InputPlan> input_plans_;
+  ArenaList<OutputPlan> output_plans_;
+  bool is_plain_ = true;  // no tensor has an offset, and no input has LoD
+};
+
+}  // namespace
+
+Plan make_plan(const Op& op, Args args, Args outputs, Arena& storage, Arena& scratch) {
+  return Planner(op, args, outputs, storage, scratch).make();
+}
+
+}  // namespace opdock::core

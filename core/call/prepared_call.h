@@ -1,0 +1,62 @@
+// A call that keeps its arguments and its plan, and so has only the kernel left to run.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "core/call/execution.h"
+#include "core/registry/registry.h"
+
+namespace opdock::core {
+
+class PreparedCall {
+ public:
+  // Allocates the outputs that are NONE, as a call would.
+  PreparedCall(const OpdockOp& handle, Args args, Values outputs, void* stream);
+
+  void run() {
+    if (direct_generation_ != runtime_.registry().generation() || runtime_.observers().any()) {
+      return run_slowly();
+    }
+    run_directly();
+  }
+
+  void set_data(size_t tensor, void* data);
+
+ private:
+  void run_directly() {
+    CallContext context(*plan_.host, runtime_, *snapshot_, plan_.kernel_device, stream_);
+    context.plugin = plan_.kernel->plugin;
+    for (const OpdockTensor* tensor : counted_outputs_) note_write(*tensor);
+    OpdockError* error =
+        plan_.callback.function(plan_.callback.user, &context, bound_.data(), shown_.data());
+    if (error != nullptr) fail_in_kernel(error);
+  }
+
+  void run_slowly();
+  [[noreturn]] void fail_in_kernel(OpdockError* error) const;
+  Values keep(Args values);
+  void make_outputs(Values outputs);
+  void replan();
+
+  const OpdockOp& handle_;
+  Runtime& runtime_;
+  void* stream_;
+  // Generations of the registry: for which the plan was made, and found fit to run directly.
+  uint64_t planned_generation_ = UINT64_MAX;
+  uint64_t direct_generation_ = UINT64_MAX;
+  Plan plan_;
+  Args bound_;
+  std::vector<OpdockValue> shown_;  // the outputs, as the kernel gets them
+  std::vector<const OpdockTensor*> counted_outputs_;
+  std::shared_ptr<const Snapshot> snapshot_;  // keeps the plan's code alive
+  Arena plan_storage_;
+
+  Arena storage_;
+  Values args_;
+  Values outputs_;
+  std::vector<OpdockTensor*> tensors_;
+  std::vector<TensorRef> references_;
+};
+
+}  // namespace opdock::core

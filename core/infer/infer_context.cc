@@ -1,0 +1,95 @@
+#include "core/infer/infer_context.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/error.h"
+#include "core/host_table.h"
+
+namespace opdock::core {
+namespace {
+
+int64_t apply_to_numbers(int32_t operation, int64_t a, int64_t b) {
+  switch (operation) {
+    case OPDOCK_DIM_ADD:
+      return (Dim(a) + b).number();
+    case OPDOCK_DIM_SUBTRACT:
+      return (Dim(a) - b).number();
+    case OPDOCK_DIM_MULTIPLY:
+      return (Dim(a) * b).number();
+    case OPDOCK_DIM_DIVIDE:
+      return (Dim(a) / b).number();
+    case OPDOCK_DIM_REMAINDER:
+      return (Dim(a) % b).number();
+    default:
+      require(a == b || a == 1 || b == 1, "the sizes ", a, " and ", b, " don't broadcast");
+      return a == 1 ? b : a;
+  }
+}
+
+// What holds whatever the other size is: n + 0, n * 1, n * 0.
+std::optional<int64_t> apply_identity(int32_t operation, int64_t a, int64_t b) {
+  const int64_t neutral = operation <= OPDOCK_DIM_SUBTRACT ? 0 : 1;
+  const bool commutes = operation == OPDOCK_DIM_ADD || operation == OPDOCK_DIM_MULTIPLY ||
+                        operation == OPDOCK_DIM_BROADCAST;
+  if (b == neutral) return operation == OPDOCK_DIM_REMAINDER ? 0 : a;
+  if (a == neutral && commutes) return b;
+  if (operation == OPDOCK_DIM_MULTIPLY && (a == 0 || b == 0)) return 0;
+  // A number other than 1 decides a broadcast.
+  if (operation == OPDOCK_DIM_BROADCAST && (a == b || a >= 0 || b >= 0)) return std::max(a, b);
+  return std::nullopt;
+}
+
+InferContext& self(OpdockInferContext* context) { return static_cast<InferContext&>(*context); }
+
+}  // namespace
+
+InferContext::InferContext(Arena& scratch, const Symbols& host_symbols)
+    : OpdockInferContext{sizeof(OpdockInferContext), &host_table()},
+      arena(scratch),
+      symbols(host_symbols),
+      rule_text(scratch) {}
+
+int64_t InferContext::apply(int32_t operation, int64_t a, int64_t b) const {
+  require(operation >= OPDOCK_DIM_ADD && operation <= OPDOCK_DIM_BROADCAST,
+          "there is no operation ", operation, " on sizes");
+  require(b != 0 || (operation != OPDOCK_DIM_DIVIDE && operation != OPDOCK_DIM_REMAINDER),
+          "a size is divided by zero");
+  if (a >= 0 && b >= 0) return apply_to_numbers(operation, a, b);
+  if (const auto result = apply_identity(operation, a, b)) return *result;
+  if (a == OPDOCK_DIM_UNKNOWN || b == OPDOCK_DIM_UNKNOWN || symbols.apply == nullptr) {
+    return OPDOCK_DIM_UNKNOWN;
+  }
+  return symbols.apply(symbols.user, operation, a, b);
+}
+
+Truth InferContext::equal(int64_t a, int64_t b) const {
+  if (a == OPDOCK_DIM_UNKNOWN || b == OPDOCK_DIM_UNKNOWN) return Truth::unknown;
+  if (a == b) return Truth::yes;
+  if (a >= 0 && b >= 0) return Truth::no;
+  if (symbols.equal == nullptr) return Truth::unknown;
+  return static_cast<Truth>(symbols.equal(symbols.user, a, b));
+}
+
+void fill_infer_functions(OpdockHost& host) {
+  host.append_rule = [](OpdockInferContext* context, OpdockString part) {
+    return catch_errors([&] {
+      ArenaList<char>& rule = self(context).rule_text;
+      require(rule.size() + part.size <= OPDOCK_MAX_TEXT_SIZE,
+              "the rule is longer than the limit of 64 KiB");
+      for (const char c : std::string_view(part.data, part.size)) rule.push_back(c);
+    });
+  };
+  host.set_data_type = [](OpdockInferContext* context, OpdockDType dtype) {
+    self(context).data_type = dtype;
+  };
+  host.dim_apply = [](OpdockInferContext* context, int32_t operation, int64_t a, int64_t b,
+                      int64_t* result) {
+    return catch_errors([&] { *result = self(context).apply(operation, a, b); });
+  };
+  host.dim_equal = [](OpdockInferContext* context, int64_t a, int64_t b) {
+    return static_cast<int32_t>(self(context).equal(a, b));
+  };
+}
+
+}  // namespace opdock::core

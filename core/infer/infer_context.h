@@ -1,0 +1,35 @@
+// The state of one inference, and arithmetic on sizes that may be unknown or symbolic.
+#pragma once
+
+#include <opdock/meta_tensor.h>
+
+#include "core/arena.h"
+
+namespace opdock::core {
+
+// The host's arithmetic on its symbols. With none, a symbol equals itself and nothing more is
+// known.
+struct Symbols {
+  void* user = nullptr;
+  int64_t (*apply)(void* user, int32_t operation, int64_t a, int64_t b) = nullptr;
+  int32_t (*equal)(void* user, int64_t a, int64_t b) = nullptr;
+};
+
+struct InferContext : OpdockInferContext {
+  explicit InferContext(Arena& scratch, const Symbols& host_symbols = {});
+
+  int64_t apply(int32_t operation, int64_t a, int64_t b) const;
+  Truth equal(int64_t a, int64_t b) const;
+  bool differ(int64_t a, int64_t b) const { return equal(a, b) == Truth::no; }
+
+  Arena& arena;
+  Symbols symbols;
+  // What the plugin's function that is running has said.
+  ArenaList<char> rule_text;
+  DType data_type;
+};
+
+// Puts the functions for rule and infer functions in the host's table.
+void fill_infer_functions(OpdockHost& host);
+
+}  // namespace opdock::core

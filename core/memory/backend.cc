@@ -1,0 +1,38 @@
+#include "core/memory/backend.h"
+
+#include "core/error.h"
+#include "core/host_table.h"
+
+namespace opdock::core {
+
+void Backend::require_device(Device device) {
+  int32_t count = count_.load(std::memory_order_relaxed);
+  if (count < 0) {
+    check(def().count(def().user, &host_table(), &count));
+    count_.store(count, std::memory_order_relaxed);
+  }
+  if (device.index < 0 || device.index >= count) {
+    fail(ErrorCode::not_found, "there is no device ", device, "; ", plugin_->file(), " finds ",
+         count);
+  }
+}
+
+void* Backend::allocate(Device device, size_t size, void* stream) const {
+  void* memory = nullptr;
+  check(def().allocate(def().user, &host_table(), device.index, size, stream, &memory));
+  return memory;
+}
+
+void Backend::release(Device device, void* memory, size_t size, void* stream) const {
+  def().release(def().user, device.index, memory, size, stream);
+}
+
+void Backend::copy(const OpdockTensor& to, const OpdockTensor& from, void* stream) const {
+  check(def().copy(def().user, &host_table(), &to, &from, stream));
+}
+
+void Backend::synchronize_if_used() const {
+  if (count_.load() > 0) def().synchronize(def().user);
+}
+
+}  // namespace opdock::core

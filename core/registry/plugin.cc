@@ -1,0 +1,135 @@
+#include "core/registry/plugin.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/error.h"
+#include "core/schema/gradient.h"
+#include "core/threads/fork_safety.h"
+
+namespace opdock::core {
+namespace {
+
+// Runs `step`, and says what an error was about. The subject is made only then.
+template <class Step, class... Parts>
+auto about(const Step& step, const Parts&... subject) {
+  try {
+    return step();
+  } catch (const Error&) {
+    rethrow_about(text(subject...));
+  }
+}
+
+void check_identity(const Manifest& manifest) {
+  require(is_identifier(manifest.name), "the plugin's name \"", manifest.name,
+          "\" is not an identifier");
+  require(manifest.name_space.empty() || is_identifier(manifest.name_space), "the namespace \"",
+          manifest.name_space, "\" is not an identifier");
+  require(!manifest.version.empty(), "the plugin's version is empty");
+  require(manifest.abi_version >= 1, "the plugin states no ABI version");
+}
+
+OpDefinition define(const Manifest& manifest, const OpManifest& declared) {
+  // Until the schema is parsed the op has no name, and the start of the schema stands in.
+  const std::string_view start = std::string_view(declared.schema).substr(0, 64);
+  OpDefinition op = about([&] { return define_op(manifest.name_space, declared.schema); },
+                          start.substr(0, start.find('(')));
+  op.has_rule_function = declared.rule_function.has_value();
+  op.has_infer_function = declared.infer_function.has_value();
+  about(
+      [&] {
+        std::unordered_set<std::string_view> keys;
+        for (const auto& [key, value] : declared.properties) {
+          require(keys.insert(key).second, key, " is set twice");
+          set_property(op, key, value);
+        }
+        require(!op.rule || !op.has_rule_function, "it has both a rule and a rule function");
+      },
+      op.name);
+  return op;
+}
+
+PluginOp bind_functions(OpDefinition definition, const OpManifest& declared, size_t index) {
+  PluginOp result{std::move(definition), index};
+  const OpDefinition& op = result.definition;
+  const auto bind = [&](const std::optional<Signature>& signature, FunctionRole role,
+                        std::string_view what) {
+    if (!signature) return Binding();
+    return about([&] { return bind_signature(*signature, role, op); }, op.name, ": its ", what,
+                 " function does not fit the schema");
+  };
+  about([&] { check_shapes_are_defined(op); }, op.name);
+  result.rule_binding = bind(declared.rule_function, FunctionRole::rule, "rule");
+  result.infer_binding = bind(declared.infer_function, FunctionRole::infer, "infer");
+  return result;
+}
+
+// Kernels for other plugins' ops are checked when the two meet.
+void check_kernel(const KernelManifest& kernel, const OpDefinition* own_op) {
+  require(kernel.device_type > 0, "a kernel of ", kernel.op, " names no device");
+  require(kernel.layout >= OPDOCK_LAYOUT_NONE && kernel.layout <= OPDOCK_LAYOUT_NHWC,
+          "a kernel of ", kernel.op, " has the unknown layout ", kernel.layout);
+  if (own_op == nullptr) return;
+  require(own_op->invoke.empty(), kernel.op, ": it has both a kernel and invoke");
+  try {
+    bind_signature(kernel.signature, FunctionRole::kernel, *own_op);
+  } catch (const Error&) {
+    rethrow_about(text(kernel.op, ": the ", kernel_key(kernel), " kernel does not fit the schema"));
+  }
+}
+
+std::vector<PluginOp> define_all(const Manifest& manifest) {
+  check_identity(manifest);
+  std::vector<OpDefinition> definitions;
+  for (const OpManifest& op : manifest.ops) definitions.push_back(define(manifest, op));
+  link_gradients(definitions);
+
+  std::vector<PluginOp> ops;
+  std::unordered_map<std::string, size_t> indices;
+  for (size_t i = 0; i < definitions.size(); ++i) {
+    require(indices.emplace(definitions[i].name, i).second, definitions[i].name,
+            " is defined twice");
+    ops.push_back(bind_functions(std::move(definitions[i]), manifest.ops[i], i));
+  }
+  for (const KernelManifest& kernel : manifest.kernels) {
+    const auto found = indices.find(kernel.op);
+    check_kernel(kernel, found != indices.end() ? &ops[found->second].definition : nullptr);
+  }
+  for (size_t i = 0; i < manifest.ops.size(); ++i) {
+    std::optional<OpDefinition> variant = inplace_variant(ops[i].definition);
+    if (!variant || indices.contains(variant->name)) continue;
+    ops.push_back({std::move(*variant), i, ops[i].rule_binding, ops[i].infer_binding});
+  }
+  return ops;
+}
+
+}  // namespace
+
+Plugin::Plugin(Manifest manifest, std::string file, Opener open)
+    : manifest_(std::move(manifest)), file_(std::move(file)), opener_(std::move(open)) {
+  try {
+    ops_ = define_all(manifest_);
+  } catch (const Error& error) {
+    throw Error(ErrorCode::bad_plugin, error.what());
+  }
+}
+
+void Plugin::open() const {
+  const std::scoped_lock lock(loading_mutex());
+  if (is_open()) return;
+  VLOG(1) << "opening " << file_;
+  OpenLibrary library = opener_();
+  Registration registration = run_entry(library.entry);
+  if (registration.manifest != manifest_) {
+    fail(ErrorCode::bad_plugin, file_,
+         " does not register what it did before; registration must depend on the file alone");
+  }
+  library_ = std::move(library);
+  code_ = std::move(registration.code);
+  is_open_.store(true, std::memory_order_release);
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,195 @@
+#include "core/registry/registration.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/host_table.h"
+#include "core/schema/scanner.h"
+
+struct OpdockRegistrar {
+  // What the number that define_op or extend_op returns stands for.
+  struct OpReference {
+    std::string name;  // bare if the op is the plugin's own, for the namespace may yet change
+    int own_index;     // in the manifest, or -1
+  };
+
+  opdock::core::Registration result;
+  std::vector<OpReference> ops;
+  std::vector<size_t> own_kernels;
+  bool is_declared = false;
+  OpdockError* mistake = nullptr;
+
+  ~OpdockRegistrar() { opdock::core::release_error(mistake); }
+};
+
+namespace opdock::core {
+namespace {
+
+// Runs one step of a registration, unless an earlier one has failed.
+template <class Step>
+bool attempt(OpdockRegistrar* registrar, const Step& step) {
+  if (registrar->mistake == nullptr) {
+    registrar->mistake = catch_errors([&] {
+      require(registrar->is_declared, "the entry must call declare_plugin first");
+      step();
+    });
+  }
+  return registrar->mistake == nullptr;
+}
+
+std::string read_text(const char* given, std::string_view what) {
+  require(given != nullptr, what, " is null");
+  const size_t size = strnlen(given, OPDOCK_MAX_TEXT_SIZE + 1);
+  require(size <= OPDOCK_MAX_TEXT_SIZE, what, " is longer than the limit of 64 KiB");
+  return {given, size};
+}
+
+Signature read_signature(const OpdockSignature* given) {
+  const OpdockSignature raw = read_sized(given, "an OpdockSignature");
+  require(raw.param_size >= sizeof(OpdockParam) && (raw.params != nullptr || raw.param_count == 0),
+          "an OpdockSignature needs params and their param_size");
+  Signature signature;
+  for (size_t i = 0; i < raw.param_count; ++i) {
+    const char* bytes = reinterpret_cast<const char*>(raw.params) + i * raw.param_size;
+    require(std::all_of(bytes + sizeof(OpdockParam), bytes + raw.param_size, std::logical_not()),
+            "an OpdockParam sets fields that this version of opdock lacks");
+    const auto& param = *reinterpret_cast<const OpdockParam*>(bytes);
+    signature.params.push_back({param.type, param.flags, param.dtype, param.kind});
+  }
+  if (raw.arg_names != nullptr) signature.arg_names = read_text(raw.arg_names, "arg_names");
+  return signature;
+}
+
+const OpdockRegistrar::OpReference& find_op(const OpdockRegistrar& registrar, int32_t op) {
+  require(op >= 0 && op < std::ssize(registrar.ops), op, " is not from define_op or extend_op");
+  return registrar.ops[op];
+}
+
+int find_own_op(const OpdockRegistrar& registrar, int32_t op) {
+  const auto& [name, index] = find_op(registrar, op);
+  require(index >= 0, name, " is another plugin's op; only kernels can be added to it");
+  return index;
+}
+
+int32_t declare_plugin(OpdockRegistrar* registrar, const OpdockPluginDef* given) {
+  const bool was_declared = std::exchange(registrar->is_declared, true);
+  return attempt(registrar, [&] {
+    require(!was_declared, "the entry calls declare_plugin twice");
+    require(given != nullptr, "the OpdockPluginDef is null");
+    // Before anything else, which a newer ABI may have changed.
+    require(given->abi_version <= OPDOCK_ABI_VERSION, "it needs ABI version ", given->abi_version,
+            ", but this opdock has version ", OPDOCK_ABI_VERSION, "; upgrade opdock");
+    const OpdockPluginDef def = read_sized(given, "the OpdockPluginDef");
+    Manifest& manifest = registrar->result.manifest;
+    manifest.abi_version = def.abi_version;
+    manifest.name = manifest.name_space = read_text(def.name, "the plugin's name");
+    manifest.version = read_text(def.version, "the plugin's version");
+  });
+}
+
+void set_namespace(OpdockRegistrar* registrar, const char* name) {
+  attempt(registrar,
+          [&] { registrar->result.manifest.name_space = read_text(name, "the namespace"); });
+}
+
+int32_t define_op(OpdockRegistrar* registrar, const char* schema) {
+  attempt(registrar, [&] {
+    auto& [manifest, code] = registrar->result;
+    const OpManifest& op = manifest.ops.emplace_back(read_text(schema, "a schema"));
+    code.rules.emplace_back();
+    code.infers.emplace_back();
+    registrar->ops.emplace_back(std::string(Scanner(op.schema, "schema").take_name()),
+                                manifest.ops.size() - 1);
+  });
+  return static_cast<int32_t>(registrar->ops.size()) - 1;
+}
+
+int32_t extend_op(OpdockRegistrar* registrar, const char* name) {
+  attempt(registrar, [&] { registrar->ops.emplace_back(read_text(name, "an op's name"), -1); });
+  return static_cast<int32_t>(registrar->ops.size()) - 1;
+}
+
+void set_property(OpdockRegistrar* registrar, int32_t op, const char* key, const char* value) {
+  attempt(registrar, [&] {
+    std::string name = read_text(key, "a property's key");
+    std::string content =
+        read_text(value, text("the ", name, " of ", find_op(*registrar, op).name));
+    registrar->result.manifest.ops[find_own_op(*registrar, op)].properties.emplace_back(
+        std::move(name), std::move(content));
+  });
+}
+
+template <auto Described, auto Callbacks>
+void set_function(OpdockRegistrar* registrar, int32_t op, const OpdockInferDef* given) {
+  attempt(registrar, [&] {
+    const int index = find_own_op(*registrar, op);
+    const OpdockInferDef def = read_sized(given, "an OpdockInferDef");
+    require(def.function != nullptr, "an OpdockInferDef has no function");
+    registrar->result.manifest.ops[index].*Described = read_signature(def.signature);
+    (registrar->result.code.*Callbacks)[index] = {def.function, def.user};
+  });
+}
+
+void add_kernel(OpdockRegistrar* registrar, int32_t op, const OpdockKernelDef* given) {
+  attempt(registrar, [&] {
+    auto& [manifest, code] = registrar->result;
+    const auto& [name, own_index] = find_op(*registrar, op);
+    const OpdockKernelDef def = read_sized(given, "an OpdockKernelDef");
+    require(def.function != nullptr, "a kernel of ", name, " has no function");
+    if (own_index >= 0) registrar->own_kernels.push_back(manifest.kernels.size());
+    manifest.kernels.push_back({name, def.label != nullptr ? read_text(def.label, "a label") : "",
+                                def.device_type, def.layout, def.priority,
+                                read_signature(def.signature)});
+    code.kernels.push_back({def.function, def.user});
+  });
+}
+
+void add_device(OpdockRegistrar* registrar, const OpdockDeviceDef* given) {
+  attempt(registrar, [&] {
+    const OpdockDeviceDef def = read_sized(given, "an OpdockDeviceDef");
+    require(def.type > OPDOCK_DEVICE_CPU, "a plugin can't serve device type ", def.type);
+    require(def.count && def.allocate && def.release && def.copy && def.synchronize,
+            "an OpdockDeviceDef lacks one of its functions");
+    registrar->result.manifest.device_types.push_back(def.type);
+    registrar->result.code.devices.push_back(def);
+  });
+}
+
+const void* find_extension(const char* name) {
+  static constexpr OpdockDevicesExtension devices{sizeof devices, add_device};
+  return name != nullptr && std::string_view(name) == OPDOCK_EXTENSION_DEVICES ? &devices : nullptr;
+}
+
+}  // namespace
+
+Registration run_entry(OpdockPluginEntry entry) {
+  OpdockRegistrar registrar;
+  try {
+    check(entry(&host_table(), &registrar));
+    attempt(&registrar, [] {});
+    check(std::exchange(registrar.mistake, nullptr));
+  } catch (const std::exception& error) {
+    fail(ErrorCode::bad_plugin, "registration failed: ", error.what());
+  }
+  Manifest& manifest = registrar.result.manifest;
+  if (!manifest.name_space.empty()) {
+    for (const size_t kernel : registrar.own_kernels) {
+      manifest.kernels[kernel].op.insert(0, manifest.name_space + '.');
+    }
+  }
+  return std::move(registrar.result);
+}
+
+void fill_registration_functions(OpdockHost& host) {
+  host.find_extension = find_extension;
+  host.declare_plugin = declare_plugin;
+  host.set_namespace = set_namespace;
+  host.define_op = define_op;
+  host.extend_op = extend_op;
+  host.set_property = set_property;
+  host.set_rule_function = set_function<&OpManifest::rule_function, &PluginCode::rules>;
+  host.set_infer_function = set_function<&OpManifest::infer_function, &PluginCode::infers>;
+  host.add_kernel = add_kernel;
+}
+
+}  // namespace opdock::core

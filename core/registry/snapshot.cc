@@ -1,0 +1,170 @@
+#include "core/registry/snapshot.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/error.h"
+
+namespace opdock::core {
+namespace {
+
+constinit std::atomic<uint64_t> last_op_id = 0;
+
+// Whether every call that one serves, the other does.
+bool has_same_key(const Kernel& a, const Kernel& b) {
+  const auto same_tensor = [](const Parameter& p, const Parameter& q) {
+    return p.dtype == q.dtype && p.kind == q.kind;
+  };
+  const KernelManifest& x = a.manifest();
+  const KernelManifest& y = b.manifest();
+  return x.device_type == y.device_type && x.layout == y.layout &&
+         a.binding.args == b.binding.args &&
+         std::ranges::equal(x.signature.params, y.signature.params, same_tensor);
+}
+
+}  // namespace
+
+Snapshot::Snapshot(std::vector<RankedPlugin> plugins) : plugins_(std::move(plugins)) {
+  std::vector<const RankedPlugin*> accepted;
+  for (const RankedPlugin& ranked : plugins_) accepted.push_back(&ranked);
+  while (!link(accepted)) {
+    ops_.clear();
+    backends_.clear();
+    std::erase_if(conflicts_, [](const Conflict& conflict) { return !conflict.is_rejection; });
+  }
+}
+
+Snapshot::~Snapshot() {
+  for (const auto& backend : backends_) backend->synchronize_if_used();
+}
+
+bool Snapshot::link(std::vector<const RankedPlugin*>& accepted) {
+  for (const RankedPlugin* ranked : accepted) add_definitions(*ranked);
+  const size_t rejected = std::erase_if(accepted, [&](const RankedPlugin* ranked) {
+    try {
+      add_kernels(*ranked);
+      return false;
+    } catch (const Error& error) {
+      conflicts_.push_back({ranked->plugin.get(), true, error.what()});
+      return true;
+    }
+  });
+  if (rejected > 0) return false;
+  for (Op& op : std::views::values(ops_)) {
+    rank_kernels(op);
+    if (!op.definition().invoke.empty()) link_invocation(op);
+  }
+  return true;
+}
+
+void Snapshot::add_definitions(const RankedPlugin& ranked) {
+  const Plugin* plugin = ranked.plugin.get();
+  for (const PluginOp& source : plugin->ops()) {
+    const auto [place, is_new] = ops_.try_emplace(source.definition.name);
+    Op& op = place->second;
+    if (is_new) {
+      op = {this, plugin, &source, ++last_op_id};
+    } else {
+      conflicts_.push_back(
+          {plugin, false, text("its op ", place->first, " is shadowed by ", op.plugin->file())});
+    }
+  }
+  for (size_t i = 0; i < plugin->manifest().device_types.size(); ++i) {
+    const int32_t type = plugin->manifest().device_types[i];
+    const auto found = std::ranges::find(backends_, type, &Backend::type);
+    if (found == backends_.end()) {
+      backends_.push_back(std::make_shared<Backend>(ranked.plugin, i));
+    } else {
+      conflicts_.push_back(
+          {plugin, false,
+           text("its device ", Device(type), " is shadowed by ", (*found)->plugin().file())});
+    }
+  }
+}
+
+void Snapshot::add_kernels(const RankedPlugin& ranked) {
+  const Plugin* plugin = ranked.plugin.get();
+  const std::vector<KernelManifest>& kernels = plugin->manifest().kernels;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const std::string& name = kernels[i].op;
+    const auto found = ops_.find(name);
+    if (found == ops_.end()) {
+      if (i > 0 && kernels[i - 1].op == name) continue;
+      conflicts_.push_back(
+          {plugin, false, text("it has kernels for ", name, ", which no plugin defines")});
+      continue;
+    }
+    Op& op = found->second;
+    const bool is_own = op.plugin == plugin;
+    const auto has_name = [&](const PluginOp& own) { return own.definition.name == name; };
+    // The kernels of a shadowed op were written for another schema.
+    if (!is_own && std::ranges::any_of(plugin->ops(), has_name)) continue;
+
+    Kernel kernel{plugin, i, int64_t{kernels[i].priority} + ranked.priority};
+    try {
+      require(op.definition().invoke.empty(), "the op invokes another, and takes no kernels");
+      kernel.binding = bind_signature(kernels[i].signature,
+                                      is_own ? FunctionRole::kernel : FunctionRole::foreign_kernel,
+                                      op.definition());
+    } catch (const Error&) {
+      rethrow_about(text(name, ": the ", kernel_key(kernels[i]), " kernel does not fit ",
+                         format_schema(name, op.definition().schema)));
+    }
+    const auto variant = ops_.find(name + '_');
+    if (variant != ops_.end() && variant->second.plugin == op.plugin &&
+        variant->second.source->index == op.source->index) {
+      variant->second.kernels.push_back(kernel);
+    }
+    op.kernels.push_back(std::move(kernel));
+  }
+}
+
+void Snapshot::rank_kernels(Op& op) {
+  std::ranges::stable_sort(op.kernels, std::greater(), &Kernel::priority);
+  for (auto kernel = op.kernels.begin(); kernel != op.kernels.end(); ++kernel) {
+    const auto winner = std::find_if(op.kernels.begin(), kernel, [&](const Kernel& earlier) {
+      return earlier.plugin != kernel->plugin && earlier.priority == kernel->priority &&
+             has_same_key(earlier, *kernel);
+    });
+    if (winner == kernel || kernel->manifest().op != op.definition().name) continue;
+    conflicts_.push_back(
+        {kernel->plugin, false,
+         text("its ", kernel_key(kernel->manifest()), " kernel of ", op.definition().name,
+              " is shadowed by ", winner->plugin->file(), ", which has the same priority")});
+  }
+}
+
+void Snapshot::link_invocation(Op& op) const {
+  try {
+    const std::string name = invoked_name(op.definition());
+    const Op* target = find(text(op.plugin->manifest().name_space, '.', name));
+    if (target == nullptr || target == &op) target = find(name);
+    require(target != nullptr, "no plugin defines ", name);
+    for (const Op* next = target; next != nullptr; next = next->invoked) {
+      require(next != &op, "it ends up invoking itself");
+    }
+    op.invocation.emplace(op.definition(), target->definition());
+    op.invoked = target;
+  } catch (const Error& error) {
+    op.invoke_problem = text("it can't invoke ", op.definition().invoke, ": ", error.what());
+  }
+}
+
+const Op* Snapshot::find(std::string_view name) const {
+  const auto found = ops_.find(name);
+  return found != ops_.end() ? &found->second : nullptr;
+}
+
+std::vector<std::string_view> Snapshot::op_names() const {
+  const auto names = std::views::keys(ops_);
+  return {names.begin(), names.end()};
+}
+
+const std::shared_ptr<Backend>& Snapshot::backend(Device device) const {
+  const auto found = std::ranges::find(backends_, device.type, &Backend::type);
+  if (found == backends_.end()) fail(ErrorCode::not_found, "no plugin serves the device ", device);
+  (*found)->require_device(device);
+  return *found;
+}
+
+}  // namespace opdock::core
