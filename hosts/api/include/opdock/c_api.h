@@ -304,6 +304,20 @@ OPDOCK_EXPORT OpdockError* opdock_runtime_add_observer(OpdockRuntime* runtime,
                                                        const OpdockObserver* observer);
 OPDOCK_EXPORT void opdock_runtime_remove_observer(OpdockRuntime* runtime, void* user);
 
+/* An observer that records the events of all threads. Its own functions are for one thread at a
+ * time, and it must be stopped before its runtime is destroyed. */
+typedef struct OpdockProfiler OpdockProfiler;
+
+OPDOCK_EXPORT OpdockError* opdock_profiler_start(OpdockRuntime* runtime, OpdockProfiler** profiler);
+OPDOCK_EXPORT void opdock_profiler_stop(OpdockProfiler* profiler);
+/* A row for each kernel, hidden copy and fallback, slowest first. The text lasts until the next
+ * table is asked for, or the profiler is destroyed. */
+OPDOCK_EXPORT OpdockError* opdock_profiler_table(OpdockProfiler* profiler, const char** table);
+/* The first million events, in Chrome's trace format. The file is replaced whole or not at all. */
+OPDOCK_EXPORT OpdockError* opdock_profiler_save_trace(const OpdockProfiler* profiler,
+                                                      const char* path);
+OPDOCK_EXPORT void opdock_profiler_destroy(OpdockProfiler* profiler);
+
 #ifdef __cplusplus
 }
 #endif

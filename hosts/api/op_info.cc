@@ -1,0 +1,121 @@
+// c_api.h: what an op looks like.
+
+#include <opdock/c_api.h>
+
+#include <memory>
+
+#include "core/call/workspace.h"
+#include "core/error.h"
+#include "core/registry/registry.h"
+
+using namespace opdock::core;
+
+namespace {
+
+constexpr uint32_t flag_if(bool condition, uint32_t flag) { return condition ? flag : 0; }
+
+// It owns all that it points to, and so outlives any reload.
+class Description : public OpdockOpInfo {
+ public:
+  explicit Description(const Op& op) : OpdockOpInfo{sizeof(OpdockOpInfo)}, op_(op.definition()) {
+    flags = flag_if(op_.is_effectful, OPDOCK_OP_EFFECTFUL) |
+            flag_if(op_.is_backward, OPDOCK_OP_BACKWARD);
+    name = keep(op_.name);
+    schema = keep(format_schema(op_.name, op_.schema));
+    doc = keep(op_.doc);
+    rule = keep(op_.rule ? op_.rule->text : "");
+    invoke = keep(op_.invoke);
+    plugin = keep(op.plugin->manifest().name);
+    plugin_version = keep(op.plugin->manifest().version);
+    file = keep(op.plugin->file());
+
+    arg_count = op_.args.size();
+    args = pointers(arg_count, [&](size_t i) { return describe_arg(i); });
+    output_count = op_.outputs.size();
+    outputs = pointers(output_count, [&](size_t i) { return describe_output(i); });
+    kernel_count = op.kernels.size();
+    kernels = pointers(kernel_count, [&](size_t i) { return describe_kernel(op.kernels[i]); });
+    if (op_.gradient) describe_gradient(*op_.gradient, *op.plugin);
+  }
+
+ private:
+  const char* keep(std::string_view text) { return arena_.copy(text).data(); }
+
+  template <class Describe, class Info = std::invoke_result_t<Describe, size_t>>
+  const Info* const* pointers(size_t count, const Describe& describe) {
+    const std::span<const Info*> all = arena_.make_array<const Info*>(count);
+    for (size_t i = 0; i < count; ++i) all[i] = &arena_.make<Info>(describe(i));
+    return all.data();
+  }
+
+  OpdockArgInfo describe_arg(size_t index) {
+    const Argument& arg = op_.schema.args[index];
+    const ArgTraits& traits = op_.args[index];
+    return {.struct_size = sizeof(OpdockArgInfo),
+            .type = arg.type->value,
+            .flags = flag_if(arg.type->is_list, OPDOCK_ARG_LIST) |
+                     flag_if(traits.is_optional, OPDOCK_ARG_OPTIONAL) |
+                     flag_if(arg.type->takes_tensor, OPDOCK_ARG_TAKES_TENSOR) |
+                     flag_if(!traits.needs_data, OPDOCK_ARG_NO_DATA),
+            .alias = no_index,
+            .name = keep(arg.name),
+            .type_name = keep(arg.type->name),
+            .default_value = copy_value(arg.default_value, arena_)};
+  }
+
+  OpdockArgInfo describe_output(size_t index) {
+    const Output& output = op_.schema.outputs[index];
+    const OutputTraits& traits = op_.outputs[index];
+    const bool is_view = traits.view_arg != no_index;
+    const bool is_inplace = op_.is_inplace && traits.inplace_arg != no_index && !is_view;
+    return {.struct_size = sizeof(OpdockArgInfo),
+            .type = OPDOCK_VALUE_TENSOR,
+            .flags = flag_if(output.is_list, OPDOCK_ARG_LIST) |
+                     flag_if(traits.is_optional, OPDOCK_ARG_OPTIONAL) |
+                     flag_if(traits.is_intermediate, OPDOCK_ARG_INTERMEDIATE) |
+                     flag_if(is_inplace, OPDOCK_ARG_INPLACE) | flag_if(is_view, OPDOCK_ARG_VIEW),
+            .alias = is_inplace ? traits.inplace_arg : traits.view_arg,
+            .name = keep(output.name),
+            .type_name = output.is_list ? "Tensor[]" : "Tensor"};
+  }
+
+  OpdockKernelInfo describe_kernel(const Kernel& kernel) {
+    return {.struct_size = sizeof(OpdockKernelInfo),
+            .device_type = kernel.manifest().device_type,
+            .priority =
+                static_cast<int32_t>(std::clamp<int64_t>(kernel.priority, INT32_MIN, INT32_MAX)),
+            .key = keep(kernel_key(kernel.manifest())),
+            .label = keep(kernel.manifest().label),
+            .plugin = keep(kernel.plugin->manifest().name),
+            .file = keep(kernel.plugin->file())};
+  }
+
+  void describe_gradient(const Gradient& gradient, const Plugin& owner) {
+    static_assert(static_cast<int>(Source::Kind::output_grad) == OPDOCK_SOURCE_OUTPUT_GRAD);
+    backward = keep(owner.ops()[gradient.op].definition.name);
+    const std::span<OpdockSource> sources = arena_.make_array<OpdockSource>(gradient.args.size());
+    std::ranges::transform(gradient.args, sources.begin(), [](Source source) {
+      return OpdockSource{static_cast<int32_t>(source.kind), source.index};
+    });
+    backward_args = sources.data();
+    backward_arg_count = sources.size();
+    backward_outputs = arena_.copy(gradient.outputs.data(), gradient.outputs.size()).data();
+    backward_output_count = gradient.outputs.size();
+  }
+
+  const OpDefinition& op_;  // only while it is being made
+  Arena arena_{4096};
+};
+
+}  // namespace
+
+OpdockError* opdock_op_describe(const OpdockOp* op, const OpdockOpInfo** info) {
+  return catch_errors([&] {
+    const EpochGuard guard(Workspace::of_this_thread().reader);
+    *info = new Description(resolve(*op));
+  });
+}
+
+void opdock_op_info_release(const OpdockOpInfo* info) {
+  delete static_cast<const Description*>(info);
+}

@@ -1,0 +1,168 @@
+// c_api.h: versions, errors and runtimes.
+
+#include "hosts/api/runtime.h"
+
+#include <cstdlib>
+
+#include "core/call/workspace.h"
+#include "core/error.h"
+#include "core/memory/tensor.h"
+
+using namespace opdock;
+using namespace opdock::core;
+
+namespace {
+
+class HostPool final : public ThreadPool {
+ public:
+  explicit HostPool(const OpdockThreadPool* given) : pool_(read_sized(given, "the thread pool")) {
+    require(pool_.thread_count > 0 && pool_.run != nullptr,
+            "the thread pool needs a thread_count and a function to run tasks");
+  }
+
+  int size() const override { return pool_.thread_count; }
+  void run(int count, Task task, void* user) override { pool_.run(pool_.user, count, task, user); }
+
+ private:
+  OpdockThreadPool pool_;
+};
+
+std::unique_ptr<ThreadPool> choose_pool(const OpdockRuntimeOptions& options, int configured) {
+  constexpr int most_threads = 4096;
+  if (options.thread_pool != nullptr) return std::make_unique<HostPool>(options.thread_pool);
+  const int threads = options.threads != 0 ? options.threads : configured;
+  require(threads >= 0 && threads <= most_threads, "the number of threads is ", threads,
+          ", but must be from 0 to ", most_threads);
+  return make_thread_pool(threads);
+}
+
+Allocator choose_allocator(const OpdockRuntimeOptions& options) {
+  if (options.allocator == nullptr) return caching_allocator();
+  const OpdockAllocator given = read_sized(options.allocator, "the allocator");
+  require(given.allocate != nullptr && given.release != nullptr,
+          "the allocator needs functions to allocate and release");
+  return {given.user, given.allocate, given.release};
+}
+
+Runtime::LogSink choose_sink(const OpdockRuntimeOptions& options) {
+  if (options.log == nullptr) return {};
+  return [log = options.log, user = options.log_user](LogLevel level, const char* message) {
+    log(user, static_cast<int32_t>(level), message);
+  };
+}
+
+[[noreturn]] void fail_unknown_op(const OpdockRuntime& runtime, std::string_view name) {
+  std::string searched;
+  for (const std::filesystem::path& directory : runtime.loader.directories()) {
+    searched += text("\n  ", directory.native());
+  }
+  const EpochGuard guard(Workspace::of_this_thread().reader);
+  fail(ErrorCode::not_found, "there is no op named ", name,
+       suggest(name, runtime.core.registry().current().op_names()),
+       searched.empty() ? "\nThere are no plugin directories." : "\nPlugins were looked for in:",
+       searched);
+}
+
+OpdockValue owned_string(std::string_view text) {
+  char* copy = strndup(text.data(), text.size());
+  if (copy == nullptr) throw std::bad_alloc();
+  Value value(std::string_view(copy, text.size()));
+  value.flags = OPDOCK_VALUE_OWNED;
+  return value;
+}
+
+}  // namespace
+
+OpdockRuntime::OpdockRuntime(const OpdockRuntimeOptions& options, loader::Settings settings)
+    : core(choose_pool(options, settings.threads), choose_allocator(options), choose_sink(options)),
+      loader(core, std::move(settings)) {}
+
+const char* opdock_version() { return OPDOCK_VERSION; }
+
+uint32_t opdock_abi_version() { return OPDOCK_ABI_VERSION; }
+
+OpdockError* opdock_error_create(int32_t code, const char* message) {
+  return create_error(code, message);
+}
+
+int32_t opdock_error_code(const OpdockError* error) { return error->code; }
+
+const char* opdock_error_message(const OpdockError* error) { return error->message.c_str(); }
+
+void opdock_error_release(OpdockError* error) { release_error(error); }
+
+void opdock_value_release(OpdockValue* value) {
+  if (value != nullptr) release_value(*value);
+}
+
+OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* options, OpdockRuntime** runtime) {
+  return catch_errors([&] {
+    const auto known =
+        options != nullptr ? read_sized(options, "OpdockRuntimeOptions") : OpdockRuntimeOptions{};
+    require((known.flags & ~OPDOCK_RUNTIME_ISOLATED) == 0,
+            "OpdockRuntimeOptions has unknown flags: ", known.flags);
+    const bool is_isolated = (known.flags & OPDOCK_RUNTIME_ISOLATED) != 0;
+    *runtime = new OpdockRuntime(
+        known, loader::read_settings({known.directories, known.directory_count}, is_isolated));
+  });
+}
+
+void opdock_runtime_destroy(OpdockRuntime* runtime) { delete runtime; }
+
+OpdockError* opdock_runtime_load(OpdockRuntime* runtime, const char* path) {
+  return catch_errors([&] { runtime->loader.load(path); });
+}
+
+OpdockError* opdock_runtime_load_entry(OpdockRuntime* runtime, OpdockPluginEntry entry) {
+  return catch_errors([&] { runtime->loader.load(entry); });
+}
+
+OpdockError* opdock_runtime_reload(OpdockRuntime* runtime) {
+  return catch_errors([&] { runtime->loader.reload(); });
+}
+
+uint64_t opdock_runtime_generation(const OpdockRuntime* runtime) {
+  return runtime->core.registry().generation();
+}
+
+OpdockError* opdock_runtime_op_names(const OpdockRuntime* runtime, OpdockValue* names) {
+  *names = {};
+  OpdockError* error = catch_errors([&] {
+    const EpochGuard guard(Workspace::of_this_thread().reader);
+    const std::vector<std::string_view> all = runtime->core.registry().current().op_names();
+    *names = allocate_list(all.size());
+    std::ranges::transform(all, names->as.list.data, owned_string);
+  });
+  if (error != nullptr) release_value(*names);
+  return error;
+}
+
+OpdockError* opdock_runtime_find(OpdockRuntime* runtime, const char* name, const OpdockOp** op) {
+  return catch_errors([&] {
+    const Registry& registry = runtime->core.registry();
+    *op = registry.find(name);
+    if (*op != nullptr) return;
+    runtime->loader.reload();
+    *op = registry.find(name);
+    if (*op == nullptr) fail_unknown_op(*runtime, name);
+  });
+}
+
+OpdockError* opdock_runtime_add_observer(OpdockRuntime* runtime, const OpdockObserver* observer) {
+  return catch_errors([&] {
+    const OpdockObserver known = read_sized(observer, "the observer");
+    require(known.on_event != nullptr, "the observer has no on_event");
+    runtime->core.observers().add(known.user, [known](const Event& event) {
+      const OpdockEvent told{sizeof told,      static_cast<int32_t>(event.kind),
+                             event.op.c_str(), event.detail.c_str(),
+                             event.dtype,      event.device,
+                             event.start_ns,   event.duration_ns,
+                             event.bytes};
+      known.on_event(known.user, &told);
+    });
+  });
+}
+
+void opdock_runtime_remove_observer(OpdockRuntime* runtime, void* user) {
+  runtime->core.observers().remove(user);
+}

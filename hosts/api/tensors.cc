@@ -1,0 +1,90 @@
+// c_api.h: tensors.
+
+#include <array>
+
+#include "core/call/transfer.h"
+#include "core/call/workspace.h"
+#include "core/error.h"
+#include "core/host_table.h"
+#include "hosts/api/runtime.h"
+
+using namespace opdock;
+using namespace opdock::core;
+
+namespace {
+
+// For work on tensors outside any op.
+template <class Body>
+OpdockError* with_context(OpdockRuntime* runtime, void* stream, const Body& body) {
+  return catch_errors([&] {
+    const EpochGuard guard(Workspace::of_this_thread().reader);
+    CallContext context(host_table(), runtime->core, runtime->core.registry().current(),
+                        Device::cpu(), stream);
+    body(context);
+  });
+}
+
+OpdockTensor checked(const OpdockTensor* tensor, std::string_view role) {
+  try {
+    check_description(tensor);
+    check_lod(*tensor);
+    return without_offset(*tensor);
+  } catch (const Error&) {
+    rethrow_about(role);
+  }
+}
+
+}  // namespace
+
+OpdockError* opdock_tensor_empty(OpdockRuntime* runtime, OpdockInts shape, OpdockDType dtype,
+                                 OpdockDevice device, const OpdockTensor** tensor) {
+  return with_context(runtime, nullptr, [&](CallContext& context) {
+    require(is_known(dtype), "the dtype ", DType(dtype), " is not one of opdock's");
+    *tensor =
+        context.allocate(describe_dense({shape.data, shape.size}, dtype, device, context.arena()))
+            .release();
+  });
+}
+
+OpdockError* opdock_tensor_from_blob(const OpdockTensor* description, void (*deleter)(void* user),
+                                     void* user, const OpdockTensor** tensor) {
+  return catch_errors([&] {
+    OpdockTensor given = read_sized(description, "the tensor");
+    std::array<int64_t, OPDOCK_MAX_RANK> strides;
+    if (given.strides == nullptr && given.shape != nullptr && given.rank > 0) {
+      byte_size(shape_of(given), dtype_of<char>());
+      fill_row_major_strides(shape_of(given), strides.data());
+      given.strides = strides.data();
+    }
+    *tensor = wrap_tensor(checked(&given, "the tensor"), deleter, user).release();
+  });
+}
+
+void opdock_tensor_retain(const OpdockTensor* tensor) { retain(tensor); }
+
+void opdock_tensor_release(const OpdockTensor* tensor) {
+  if (tensor != nullptr) release(tensor);
+}
+
+uint64_t opdock_tensor_version(const OpdockTensor* tensor) {
+  return tensor->owner != nullptr ? record_of(*tensor)->version->load() : 0;
+}
+
+OpdockError* opdock_tensor_copy(OpdockRuntime* runtime, const OpdockTensor* to,
+                                const OpdockTensor* from, void* stream) {
+  return with_context(runtime, stream, [&](CallContext& context) {
+    const OpdockTensor target = checked(to, "the destination");
+    const OpdockTensor source = checked(from, "the source");
+    require(shape_of(target) == shape_of(source), "can't copy shape ", shape_of(source),
+            " to shape ", shape_of(target));
+    try {
+      check_writable(target);
+    } catch (const Error&) {
+      rethrow_about("the destination");
+    }
+    transfer(context, target, source);
+    note_write(target);
+  });
+}
+
+void opdock_release_cached_memory() { release_cached_memory(); }
