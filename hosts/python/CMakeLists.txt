@@ -1,0 +1,34 @@
+find_package(Python 3.12 QUIET COMPONENTS Interpreter Development.Module NumPy)
+if(Python_FOUND)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind 2.4 CONFIG QUIET HINTS "${nanobind_hint}")
+endif()
+find_package(dlpack CONFIG QUIET)
+if(NOT Python_FOUND OR NOT nanobind_FOUND OR NOT dlpack_FOUND)
+  message(STATUS "Leaving out the Python package: it needs Python 3.12, NumPy, nanobind and DLPack")
+  return()
+endif()
+
+nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdock
+  native/arguments.cc
+  native/attributes.cc
+  native/call.cc
+  native/dlpack.cc
+  native/infer.cc
+  native/module.cc
+  native/numpy_arrays.cc
+  native/op_handle.cc
+  native/operand.cc
+  native/runtime_handle.cc
+  native/tensor_handle.cc)
+set_target_properties(opdock_python PROPERTIES OUTPUT_NAME _native)
+target_include_directories(opdock_python PRIVATE "${PROJECT_SOURCE_DIR}")
+target_compile_options(opdock_python PRIVATE -O2 -fno-plt)
+target_link_libraries(opdock_python PRIVATE opdock Python::NumPy dlpack::dlpack)
+target_link_options(opdock_python PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/module.map")
+opdock_install_target(opdock_python python/opdock)
+
+file(GLOB sources CONFIGURE_DEPENDS opdock/*.py opdock/*.pyi opdock/py.typed)
+opdock_install_files(python/opdock ${sources})

@@ -1,0 +1,75 @@
+// The arguments of one call, from Python's objects to the values that c_api.h takes.
+#pragma once
+
+#include <cstddef>
+
+#include "hosts/python/native/attributes.h"
+#include "hosts/python/native/op_handle.h"
+#include "hosts/python/native/operand.h"
+
+namespace opdock::python {
+
+// Lives on the stack, and uses the heap only for calls with dozens of tensors.
+class Arguments {
+ public:
+  explicit Arguments(const Schema& schema)
+      : schema_(schema), objects_(allocate<nb::handle>(arena_, schema.parameters.size())) {}
+  Arguments(const Arguments&) = delete;
+  Arguments& operator=(const Arguments&) = delete;
+  ~Arguments();
+
+  // Puts the objects of a vectorcall in the schema's order. They are borrowed.
+  void bind(PyObject* const* objects, size_t positional_count, PyObject* keywords);
+  void bind(const nb::tuple& objects) {
+    bind(PySequence_Fast_ITEMS(objects.ptr()), objects.size(), nullptr);
+  }
+  // Null for those that were left out.
+  Span<const nb::handle> objects() const { return objects_; }
+  nb::handle out() const { return out_; }
+
+  // Each tensor among the values is an Operand.
+  Span<Value> convert();
+  // A tensor, or a list of them, to write to. None stands for one that the op allocates.
+  Value convert_output(const OpdockArgInfo& output, nb::handle object);
+  void finish_writing() const;
+
+  // The argument whose kind of array the results take; None for NumPy.
+  nb::handle like() const {
+    return like_ != nullptr && like_->origin != Origin::numpy ? nb::handle(like_->object)
+                                                              : nb::handle(Py_None);
+  }
+  void* stream() const { return stream_; }
+  // The product of all element counts and integer attributes: a generous guess at the work.
+  double work() const { return work_; }
+  Arena& arena() { return arena_; }
+
+ private:
+  size_t find_parameter(PyObject* keyword) const;
+  Value convert(const Parameter& parameter, nb::handle object);
+  Value convert_tensor(const Parameter& parameter, nb::handle object);
+  Value convert_attribute(const OpdockArgInfo& info, nb::handle object);
+  template <class ConvertItem>
+  Value convert_list(nb::handle object, const ConvertItem& convert_item);
+  Operand& add_operand(nb::handle object);
+  void place_numbers();
+
+  const Schema& schema_;
+  alignas(std::max_align_t) std::byte room_[16384];
+  Arena arena_{room_, sizeof room_};
+  Span<nb::handle> objects_;
+  nb::handle out_;
+  Operand* last_operand_ = nullptr;
+  std::pmr::vector<nb::object> list_items_{&arena_};  // another thread may change their list
+  const Operand* like_ = nullptr;
+  DType widest_dtype_;
+  void* stream_ = nullptr;
+  double work_ = 1;
+  bool has_numbers_ = false;
+  bool writes_ = false;
+};
+
+inline const Operand& operand_of(const OpdockValue& value) {
+  return *static_cast<const Operand*>(value.as.tensor);
+}
+
+}  // namespace opdock::python

@@ -1,0 +1,238 @@
+#include "hosts/python/native/call.h"
+
+#include <chrono>
+
+#include "hosts/python/native/arguments.h"
+#include "hosts/python/native/tensor_handle.h"
+
+namespace opdock::python {
+namespace {
+
+// A thread that lets go of the GIL may wait milliseconds to get it back. So a call keeps it if it
+// has no more work than this, and such a call of the same op has ended within the time below.
+constexpr double little_work = 4096;
+constexpr std::chrono::microseconds little_time(50);
+
+class Call {
+ public:
+  Call(OpHandle& op, Schema& schema)
+      : arguments(schema),
+        outputs(allocate<Value>(arguments.arena(), schema.info->output_count)),
+        op_(op),
+        schema_(schema) {}
+  ~Call() {
+    for (Value& output : outputs) {
+      if (output.type != OPDOCK_VALUE_NONE) opdock_value_release(&output);
+    }
+  }
+
+  // Asks for the visible outputs, in the arrays of `out=` if there are any.
+  void want_visible_outputs() {
+    const std::vector<size_t>& visible = schema_.visible_outputs;
+    if (visible.size() != outputs.size()) {
+      for (Value& output : outputs) output = Value::skip();
+      for (const size_t index : visible) outputs[index] = {};
+    }
+    const nb::handle out = arguments.out();
+    if (!out || out.is_none()) return;
+    const bool is_sequence = PyTuple_Check(out.ptr()) || PyList_Check(out.ptr());
+    if (visible.size() == 1 && (!is_sequence || is_list_output(visible[0]))) {
+      return write_to(visible[0], out);
+    }
+    require(is_sequence && nb::len(out) == visible.size(), schema_.info->name,
+            ": out must have an array or None for each of the ", visible.size(), " outputs of ",
+            schema_.info->schema);
+    for (size_t i = 0; i < visible.size(); ++i) write_to(visible[i], nb::object(out[i]));
+  }
+
+  void run(Span<const Value> args) {
+    const OpdockCallOptions options{sizeof options, arguments.stream()};
+    const auto call = [&] {
+      return opdock_op_call(schema_.op, args.data(), args.size(), outputs.data(), outputs.size(),
+                            options.stream != nullptr ? &options : nullptr);
+    };
+    // An effectful op, such as a collective, may wait for another thread.
+    const bool is_small =
+        arguments.work() <= little_work && (schema_.info->flags & OPDOCK_OP_EFFECTFUL) == 0;
+    OpdockError* error = nullptr;
+    if (!is_small) {
+      error = without_gil(call);
+    } else if (schema_.is_quick) {
+      error = call();
+    } else {
+      std::chrono::steady_clock::duration taken{};
+      error = without_gil([&] {
+        const auto start = std::chrono::steady_clock::now();
+        OpdockError* result = call();
+        taken = std::chrono::steady_clock::now() - start;
+        return result;
+      });
+      schema_.is_quick = error == nullptr && taken < little_time;
+    }
+    if (error == nullptr) arguments.finish_writing();
+    op_.runtime().finish(error);
+  }
+
+  // The object that the caller passed, or else wrap(the tensor that the op made).
+  template <class Wrap>
+  static nb::object take(OpdockValue& output, const Wrap& wrap) {
+    if (output.type == OPDOCK_VALUE_TENSOR) {
+      if ((output.flags & OPDOCK_VALUE_OWNED) == 0) return operand_of(output).object;
+      return wrap(Tensor::adopt(std::exchange(output, {}).as.tensor));
+    }
+    if (output.type != OPDOCK_VALUE_LIST) return nb::none();
+    nb::list items;
+    for (OpdockValue& item : Span<OpdockValue>(output.as.list.data, output.as.list.size)) {
+      items.append(take(item, wrap));
+    }
+    return items;
+  }
+
+  Arguments arguments;
+  Span<Value> outputs;
+
+ private:
+  bool is_list_output(size_t index) const {
+    return (schema_.info->outputs[index]->flags & OPDOCK_ARG_LIST) != 0;
+  }
+  void write_to(size_t index, nb::handle object) {
+    outputs[index] = arguments.convert_output(*schema_.info->outputs[index], object);
+  }
+
+  OpHandle& op_;
+  Schema& schema_;
+};
+
+nb::object call_as_user(OpHandle& op, Schema& schema, PyObject* const* objects, size_t count,
+                        PyObject* keywords) {
+  Call call(op, schema);
+  call.arguments.bind(objects, count, keywords);
+  const Span<const Value> args = call.arguments.convert();
+  call.want_visible_outputs();
+  call.run(args);
+
+  const auto result = [&](size_t index) {
+    return Call::take(call.outputs[index], [&](Tensor tensor) {
+      return export_like(std::move(tensor), call.arguments.like(), op.runtime_object());
+    });
+  };
+  const std::vector<size_t>& visible = schema.visible_outputs;
+  if (visible.size() <= 1) return visible.empty() ? nb::none() : result(visible[0]);
+  nb::object results = own(PyTuple_New(static_cast<Py_ssize_t>(visible.size())));
+  for (size_t i = 0; i < visible.size(); ++i) {
+    PyTuple_SET_ITEM(results.ptr(), i, result(visible[i]).release().ptr());
+  }
+  return results;
+}
+
+// True, False, or for a list output a list of those.
+Value to_request(nb::handle wanted, Arena& arena) {
+  if (!PyList_Check(wanted.ptr())) return nb::cast<bool>(wanted) ? Value() : Value::skip();
+  const Span<Value> items = allocate<Value>(arena, nb::len(wanted));
+  for (size_t i = 0; i < items.size(); ++i) items[i] = to_request(nb::object(wanted[i]), arena);
+  return Value::list(items);
+}
+
+nb::object call_for(OpHandle& op, const nb::tuple& objects, const nb::list& wanted) {
+  return op.with_schema([&](Schema& schema) {
+    Call call(op, schema);
+    if (wanted.size() != call.outputs.size()) {
+      fail(ErrorCode::stale, schema.info->name, ": a reload has changed its outputs");
+    }
+    call.arguments.bind(objects);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      call.outputs[i] = to_request(wanted[i], call.arguments.arena());
+    }
+    call.run(call.arguments.convert());
+    nb::list results;
+    for (Value& output : call.outputs) {
+      results.append(Call::take(output, [&](Tensor tensor) {
+        return TensorHandle::wrap(std::move(tensor), op.runtime_object());
+      }));
+    }
+    return nb::make_tuple(results, call.arguments.like());
+  });
+}
+
+nb::object bind(OpHandle& op, const nb::tuple& positional, const nb::dict& named) {
+  return op.with_schema([&](Schema& schema) {
+    nb::list objects(positional);
+    objects.extend(named.values());
+    const nb::tuple keywords(named.keys());
+    Arguments arguments(schema);
+    arguments.bind(PySequence_Fast_ITEMS(objects.ptr()), positional.size(), keywords.ptr());
+    require(!arguments.out(), schema.info->name, ": only a plain call takes out=");
+    nb::list bound;
+    for (const nb::handle object : arguments.objects())
+      bound.append(object ? object : nb::handle(Py_None));
+    return nb::tuple(bound);
+  });
+}
+
+// The base of opdock.Op. It is written against Python's C API, since nanobind's classes can't be
+// called by vectorcall, which spares each call a tuple and a dict.
+struct Callable {
+  PyObject head;
+  vectorcallfunc vectorcall;
+  PyObject* handle;
+  OpHandle* op;
+};
+
+PyObject* vectorcall(PyObject* self, PyObject* const* objects, size_t count, PyObject* keywords) {
+  OpHandle& op = *reinterpret_cast<Callable*>(self)->op;
+  try {
+    const auto call = [&](Schema& schema) {
+      return call_as_user(op, schema, objects, PyVectorcall_NARGS(count), keywords);
+    };
+    return op.with_schema(call).release().ptr();
+  } catch (const std::exception&) {
+    set_python_error();
+    return nullptr;
+  }
+}
+
+PyObject* create_callable(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
+  OpHandle* op = nullptr;
+  if (PyTuple_GET_SIZE(args) == 0 || !nb::try_cast(nb::handle(PyTuple_GET_ITEM(args, 0)), op) ||
+      op == nullptr) {
+    PyErr_SetString(PyExc_TypeError, "an Op comes from opdock.ops");
+    return nullptr;
+  }
+  auto* self = reinterpret_cast<Callable*>(type->tp_alloc(type, 0));
+  if (self == nullptr) return nullptr;
+  self->vectorcall = vectorcall;
+  self->handle = Py_NewRef(PyTuple_GET_ITEM(args, 0));
+  self->op = op;
+  return &self->head;
+}
+
+void destroy_callable(PyObject* self) {
+  PyTypeObject* type = Py_TYPE(self);
+  Py_DECREF(reinterpret_cast<Callable*>(self)->handle);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+nb::object make_callable_type() {
+  PyMemberDef members[] = {
+      {"__vectorcalloffset__", Py_T_PYSSIZET, offsetof(Callable, vectorcall), Py_READONLY},
+      {"_handle", Py_T_OBJECT_EX, offsetof(Callable, handle), Py_READONLY},
+      {}};
+  PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create_callable)},
+                         {Py_tp_dealloc, reinterpret_cast<void*>(destroy_callable)},
+                         {Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
+                         {Py_tp_members, members},
+                         {}};
+  PyType_Spec spec{"opdock._native.Callable", sizeof(Callable), 0,
+                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL, slots};
+  return own(PyType_FromSpec(&spec));
+}
+
+}  // namespace
+
+void define_calls(nb::module_& module, nb::class_<OpHandle>& op) {
+  op.def("bind", bind).def("call", call_for);
+  module.attr("Callable") = make_callable_type();
+}
+
+}  // namespace opdock::python

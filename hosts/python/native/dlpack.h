@@ -1,0 +1,17 @@
+// DLPack in both directions: capsules, versioned or legacy, and the table of C functions that a
+// library may offer in their place.
+#pragma once
+
+#include "hosts/python/native/operand.h"
+
+namespace opdock::python {
+
+// Describes `source`: a capsule, which it uses up, or an array whose type offers the table.
+void borrow_dlpack(nb::handle source, Operand& operand);
+
+nb::object to_capsule(const Tensor& tensor, bool versioned, bool is_copy);
+
+// As an array of the library of `like` if its type offers the table, and otherwise null.
+nb::object export_directly(const Tensor& tensor, nb::handle like);
+
+}  // namespace opdock::python

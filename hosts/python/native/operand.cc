@@ -1,0 +1,67 @@
+#include "hosts/python/native/operand.h"
+
+#include "hosts/python/native/attributes.h"
+#include "hosts/python/native/dlpack.h"
+#include "hosts/python/native/numpy_arrays.h"
+#include "hosts/python/native/tensor_handle.h"
+
+namespace opdock::python {
+namespace {
+
+constinit Import unwrap_array("opdock._libraries", "unwrap");
+constinit Import wrap_tensor("opdock._libraries", "wrap");
+constinit Import note_write("opdock._libraries", "note_write");
+
+// The last user of a tensor may be any thread, with or without the GIL.
+void release_object(void* object) {
+  if (Py_IsInitialized() == 0) return;
+  const nb::gil_scoped_acquire gil;
+  Py_DECREF(static_cast<PyObject*>(object));
+}
+
+}  // namespace
+
+bool borrow_array(Operand& operand) {
+  if (borrow_numpy(operand)) return true;
+  if (const TensorHandle* handle = TensorHandle::of(operand.object)) {
+    static_cast<OpdockTensor&>(operand) = *handle->tensor.raw();
+    operand.origin = Origin::tensor;
+    return true;
+  }
+  if (is_python_number(operand.object)) return false;
+  const nb::object unwrapped = unwrap_array(operand.object, operand.is_written);
+  if (unwrapped.is_none()) return false;
+  const auto source_and_read_only = nb::cast<nb::tuple>(unwrapped);
+  borrow_dlpack(source_and_read_only[0], operand);
+  if (nb::cast<bool>(source_and_read_only[1])) operand.flags |= OPDOCK_TENSOR_READ_ONLY;
+  operand.origin = Origin::library;
+  return true;
+}
+
+void finish_writing(const Operand& operand) {
+  if (operand.origin == Origin::library) note_write(operand.object);
+  if (operand.origin == Origin::numpy && operand.memory) copy_numpy(operand.object, operand.memory);
+}
+
+Tensor share(const Operand& operand) {
+  if (operand.owner != nullptr) return Tensor::from_description(operand);
+  nb::object kept = operand.memory ? operand.memory : operand.object;
+  const OpdockTensor* tensor = nullptr;
+  check(opdock_tensor_from_blob(&operand, release_object, kept.ptr(), &tensor));
+  kept.release();
+  return Tensor::adopt(tensor);
+}
+
+nb::object export_like(Tensor tensor, nb::handle like, nb::handle runtime) {
+  if (tensor.kind() == Kind::dense && tensor.lod_levels() == 0) {
+    if (like.is_none()) {
+      if (fits_numpy(tensor)) return to_numpy(std::move(tensor));
+    } else if (TensorHandle::of(like) == nullptr) {
+      if (nb::object array = export_directly(tensor, like)) return array;
+      return wrap_tensor(TensorHandle::wrap(std::move(tensor), runtime), like);
+    }
+  }
+  return TensorHandle::wrap(std::move(tensor), runtime);
+}
+
+}  // namespace opdock::python

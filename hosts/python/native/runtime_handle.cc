@@ -1,0 +1,91 @@
+#include "hosts/python/native/runtime_handle.h"
+
+#include <opdock/op.h>
+
+#include <memory>
+#include <vector>
+
+namespace opdock::python {
+namespace {
+
+constinit Import report_messages("opdock._errors", "report_messages");
+
+nb::list op_names(const RuntimeHandle& runtime) {
+  Outputs holder(1);
+  Value& list = holder.values()[0];
+  check(opdock_runtime_op_names(runtime.raw(), &list));
+  nb::list names;
+  for (const OpdockValue& name : Span<OpdockValue>(list.as.list.data, list.as.list.size)) {
+    names.append(to_str({name.as.string.data, name.as.string.size}));
+  }
+  return names;
+}
+
+}  // namespace
+
+RuntimeHandle::RuntimeHandle(const nb::list& directories, int32_t threads, bool isolated) {
+  std::vector<const char*> paths;
+  for (const nb::handle path : directories) paths.push_back(nb::cast<nb::bytes>(path).c_str());
+  const OpdockRuntimeOptions options{.struct_size = sizeof options,
+                                     .flags = isolated ? uint32_t{OPDOCK_RUNTIME_ISOLATED} : 0,
+                                     .directories = paths.data(),
+                                     .directory_count = paths.size(),
+                                     .threads = threads,
+                                     .log = log,
+                                     .log_user = this};
+  try {
+    run([&] { return opdock_runtime_create(&options, &raw_); });
+  } catch (const std::exception&) {
+    opdock_runtime_destroy(raw_);  // it exists if a warning was raised as an error
+    throw;
+  }
+}
+
+RuntimeHandle::~RuntimeHandle() {
+  if (Py_IsInitialized() == 0) return;  // the process is ending, and needs no help with that
+  opdock_runtime_destroy(raw_);
+  take_messages();
+}
+
+void RuntimeHandle::log(void* user, int32_t level, const char* text) noexcept {
+  std::atomic<Message*>& newest = static_cast<RuntimeHandle*>(user)->newest_;
+  try {
+    auto* message = new Message{level, text, newest.load()};
+    while (!newest.compare_exchange_weak(message->older, message)) {
+    }
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+}
+
+nb::list RuntimeHandle::take_messages() {
+  nb::list messages;
+  for (std::unique_ptr<Message> message(newest_.exchange(nullptr)); message != nullptr;
+       message.reset(message->older)) {
+    messages.append(nb::make_tuple(message->level, to_str(message->text)));
+  }
+  messages.reverse();
+  return messages;
+}
+
+void RuntimeHandle::report(OpdockError* error) {
+  std::unique_ptr<OpdockError, void (*)(OpdockError*)> owned(error, opdock_error_release);
+  report_messages(take_messages());
+  check(owned.release());
+}
+
+void define_runtime(nb::module_& module) {
+  nb::class_<RuntimeHandle>(module, "RuntimeHandle", nb::is_weak_referenceable())
+      .def(nb::init<const nb::list&, int32_t, bool>())
+      .def("load",
+           [](RuntimeHandle& self, const nb::bytes& path) {
+             self.run([&, file = path.c_str()] { return opdock_runtime_load(self.raw(), file); });
+           })
+      .def("reload",
+           [](RuntimeHandle& self) { self.run([&] { return opdock_runtime_reload(self.raw()); }); })
+      .def("generation",
+           [](const RuntimeHandle& self) { return opdock_runtime_generation(self.raw()); })
+      .def("op_names", op_names);
+}
+
+}  // namespace opdock::python

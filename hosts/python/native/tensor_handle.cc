@@ -1,0 +1,139 @@
+#include "hosts/python/native/tensor_handle.h"
+
+#include <vector>
+
+#include "hosts/python/native/attributes.h"
+#include "hosts/python/native/dlpack.h"
+#include "hosts/python/native/numpy_arrays.h"
+#include "hosts/python/native/runtime_handle.h"
+
+namespace opdock::python {
+namespace {
+
+constinit Import tensor_class("opdock._tensor", "Tensor");
+PyTypeObject* handle_type = nullptr;
+
+Tensor with_lod(const Tensor& tensor, const nb::list& lod) {
+  Arena arena;
+  std::vector<Span<const int64_t>> levels;
+  for (const nb::handle level : lod) {
+    require(!is_python_number(level), "lod must be a list of levels, such as [[0, 2, 5]]");
+    levels.push_back(to_ints(level, arena));
+  }
+  return tensor.with_lod(levels);
+}
+
+Tensor share_array(nb::handle array) {
+  Operand operand(array);
+  if (!borrow_array(operand)) fail_expected("an array, such as numpy.asarray makes", array);
+  return share(operand);
+}
+
+// What is None stays as `array` has it.
+void initialise(TensorHandle* self, nb::handle array, nb::handle lod, nb::handle layout,
+                const TensorHandle* rows, nb::handle height) {
+  const auto make = [&] {
+    Tensor tensor = share_array(array);
+    if (!lod.is_none()) tensor = with_lod(tensor, nb::list(lod));
+    if (!layout.is_none()) tensor = tensor.with_layout(static_cast<Layout>(to_int(layout)));
+    if (rows != nullptr) tensor = tensor.as_rows(rows->tensor, to_int(height));
+    const TensorHandle* source = TensorHandle::of(array);
+    new (self) TensorHandle{std::move(tensor), source != nullptr ? source->runtime : nb::none()};
+  };
+  blaming([] { return "Tensor"; }, make);
+}
+
+nb::list lod_of(const TensorHandle& self) {
+  nb::list levels;
+  for (size_t level = 0; level < self.tensor.lod_levels(); ++level) {
+    levels.append(nb::list(to_tuple(self.tensor.lod(static_cast<int>(level)))));
+  }
+  return levels;
+}
+
+// The row numbers, as a read-only tensor that keeps them alive.
+nb::object rows_of(const TensorHandle& self) {
+  const Tensor& tensor = self.tensor;
+  if (tensor.kind() != Kind::selected_rows) return nb::none();
+  BlobOptions options{.device = tensor.device(), .read_only = true, .deleter = [tensor] {}};
+  return TensorHandle::wrap(
+      from_blob(tensor.raw()->rows, dtype_of<int64_t>(), {tensor.dim(0)}, std::move(options)),
+      self.runtime);
+}
+
+// A row-major copy of the elements alone.
+nb::object copy_of(const TensorHandle& self, nb::handle runtime_object, nb::handle dtype,
+                   nb::handle device) {
+  auto& runtime = nb::cast<RuntimeHandle&>(runtime_object);
+  const DType new_dtype = to_dtype(dtype);
+  const Device new_device = to_device(device);
+  OpdockTensor from = *self.tensor.raw();
+  from.kind = OPDOCK_KIND_DENSE;
+  from.rows = nullptr;
+  from.height = 0;
+  Tensor copy;
+  runtime.run([&] {
+    const OpdockInts shape{from.shape, static_cast<size_t>(from.rank)};
+    const OpdockTensor* to = nullptr;
+    OpdockError* error = opdock_tensor_empty(runtime.raw(), shape, new_dtype, new_device, &to);
+    if (error != nullptr) return error;
+    copy = Tensor::adopt(to);
+    return opdock_tensor_copy(runtime.raw(), to, &from, nullptr);
+  });
+  return TensorHandle::wrap(std::move(copy), runtime_object);
+}
+
+}  // namespace
+
+const TensorHandle* TensorHandle::of(nb::handle object) {
+  if (PyObject_TypeCheck(object.ptr(), handle_type) == 0) return nullptr;
+  require(nb::inst_ready(object), "the Tensor has not been initialised");
+  return nb::inst_ptr<TensorHandle>(object);
+}
+
+nb::object TensorHandle::wrap(Tensor tensor, nb::handle runtime) {
+  nb::object object = nb::inst_alloc(tensor_class.get());
+  new (nb::inst_ptr<TensorHandle>(object)) TensorHandle{std::move(tensor), nb::borrow(runtime)};
+  nb::inst_mark_ready(object);
+  return object;
+}
+
+void define_tensor(nb::module_& module) {
+  using Self = const TensorHandle&;
+  const auto any = nb::arg().none();
+  nb::class_<TensorHandle> type(module, "TensorHandle");
+  handle_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  module.def(
+      "as_tensor",
+      [](nb::handle array) {
+        return TensorHandle::of(array) != nullptr
+                   ? nb::borrow(array)
+                   : TensorHandle::wrap(share_array(array), nb::none());
+      },
+      any);
+  type.def("__init__", initialise, any, any, any, any, any)
+      .def_prop_ro("shape", [](Self self) { return to_tuple(self.tensor.shape()); })
+      .def_prop_ro("strides", [](Self self) { return to_tuple(self.tensor.strides()); })
+      .def_prop_ro("dtype", [](Self self) { return to_str(text(self.tensor.dtype())); })
+      .def_prop_ro("device", [](Self self) { return to_str(text(self.tensor.device())); })
+      .def_prop_ro("version", [](Self self) { return self.tensor.version(); })
+      .def_prop_ro(
+          "read_only",
+          [](Self self) { return (self.tensor.raw()->flags & OPDOCK_TENSOR_READ_ONLY) != 0; })
+      .def_prop_ro("lod", lod_of)
+      .def_prop_ro("rows", rows_of)
+      .def_prop_ro("_height", [](Self self) { return self.tensor.height(); })
+      .def_prop_ro("_layout", [](Self self) { return self.tensor.raw()->layout; })
+      .def_ro("_runtime", &TensorHandle::runtime)
+      .def("_copy", copy_of)
+      .def("_numpy",
+           [](Self self) { return fits_numpy(self.tensor) ? to_numpy(self.tensor) : nb::none(); })
+      .def("_capsule", [](Self self, bool versioned,
+                          bool is_copy) { return to_capsule(self.tensor, versioned, is_copy); })
+      .def(
+          "_like",
+          [](Self self, nb::handle like) { return export_like(self.tensor, like, self.runtime); },
+          any);
+}
+
+}  // namespace opdock::python

@@ -1,0 +1,59 @@
+"""Tensor operators from plugins, on the arrays of NumPy, PyTorch, JAX or any DLPack library.
+
+>>> opdock.load("demo.so")
+>>> opdock.ops.demo.scale_rows(x, w, bias=1.0)
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from opdock import _native
+from opdock._errors import Error
+from opdock._errors import Warning as Warning  # not in __all__, where it would hide the built-in
+from opdock._namespace import Namespace
+from opdock._op import Op
+from opdock._runtime import Runtime, default_runtime
+from opdock._tensor import Tensor
+from opdock._vjp import vjp
+
+if TYPE_CHECKING:
+    from opdock._infer import Meta, infer
+
+__all__ = [
+    "Error",
+    "Meta",
+    "Namespace",
+    "Op",
+    "Runtime",
+    "Tensor",
+    "default_runtime",
+    "einsum",
+    "infer",
+    "load",
+    "ops",
+    "reload",
+    "vjp",
+]
+__version__ = _native.version
+
+ops = default_runtime.ops
+load = default_runtime.load
+reload = default_runtime.reload
+einsum = default_runtime.einsum
+
+# These take longer to import than all the rest together.
+_IMPORTED_ON_USE = {"Meta": "opdock._infer", "infer": "opdock._infer"}
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "Warning", "__version__"]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _IMPORTED_ON_USE:
+            raise AttributeError(f"module 'opdock' has no attribute {name!r}")
+        return getattr(importlib.import_module(_IMPORTED_ON_USE[name]), name)

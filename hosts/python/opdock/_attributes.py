@@ -1,0 +1,58 @@
+"""Dtypes, devices and layouts, from the ways in which users write them to abi.h's numbers."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from opdock._errors import Error
+
+CPU, CUDA = 1, 2
+LAYOUTS = (None, "NCHW", "NHWC")
+
+_DTYPES = {
+    "bool": (6, 8),
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    "bfloat16": (4, 16),
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    **{f"complex{bits}": (5, bits) for bits in (64, 128)},
+}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of a dtype that is given as a string, or as NumPy's, PyTorch's or JAX's."""
+    import numpy
+
+    if isinstance(dtype, str) or type(dtype).__module__ == "torch":
+        name = str(dtype).removeprefix("torch.")
+    else:
+        name = numpy.dtype(dtype).name if isinstance(dtype, type | numpy.dtype) else ""
+    if name not in _DTYPES:
+        raise Error(f"expected a dtype, but got {dtype!r}; there are: {', '.join(_DTYPES)}")
+    return name
+
+
+@functools.lru_cache(typed=True)
+def parse_dtype(dtype: Any) -> tuple[int, int]:
+    """The type code and the bits."""
+    return _DTYPES[dtype_name(dtype)]
+
+
+@functools.lru_cache(typed=True)
+def parse_device(device: Any) -> tuple[int, int]:
+    """The type and the index of "cpu", "cuda:1", "device12", or whatever prints as one of those."""
+    import re
+
+    match = re.fullmatch(r"(cpu|cuda|gpu|device([1-9]\d{0,8}))(?::(\d{1,9}))?", str(device))
+    if match is None:
+        raise Error(f"expected a device, such as 'cpu' or 'cuda:1', but got {device!r}")
+    name, number, index = match.groups()
+    return (CPU, 0) if name == "cpu" else (int(number or CUDA), int(index or 0))
+
+
+def parse_layout(layout: str | None) -> int:
+    name = layout.upper() if isinstance(layout, str) else layout
+    if name not in LAYOUTS:
+        raise Error(f"the layout must be 'NCHW', 'NHWC' or None, not {layout!r}")
+    return LAYOUTS.index(name)

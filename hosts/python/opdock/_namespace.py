@@ -1,0 +1,113 @@
+"""`opdock.ops` and the namespaces within it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from opdock import _native
+from opdock._errors import Error, UnknownOpAttributeError, UnknownOpKeyError
+from opdock._op import Op
+
+
+class Catalog:
+    """A runtime's ops by full name. The runtime starts when it is first needed.
+
+    Nothing here refers back to a Namespace or Runtime, so a runtime ends with its last user.
+    """
+
+    def __init__(self, start: Callable[[], _native.RuntimeHandle]) -> None:
+        self.namespaces: weakref.WeakSet[Namespace] = weakref.WeakSet()
+        self._start = start
+        self._started: list[_native.RuntimeHandle] = []
+        self._generation = -1
+        self._names: frozenset[str] = frozenset()
+        self._ops: dict[str, Op] = {}
+
+    @property
+    def runtime(self) -> _native.RuntimeHandle:
+        # Threads that race all use the first. A lock could be left locked by a fork.
+        if not self._started:
+            self._started.append(self._start())
+            del self._started[1:]
+        return self._started[0]
+
+    def refresh(self) -> frozenset[str]:
+        """Returns all names, and makes the namespaces forget if they have changed."""
+        generation = self.runtime.generation()
+        if generation != self._generation:
+            self._names = frozenset(self.runtime.op_names())
+            self._generation = generation
+            for namespace in list(self.namespaces):
+                vars(namespace).clear()
+        return self._names
+
+    def find(self, name: str) -> Op | Error:
+        """An unknown name makes the runtime look at its directories once more."""
+        if name in self.refresh() and name in self._ops:
+            return self._ops[name]
+        if not name.isprintable():
+            return Error(f"no op is named {name!r}", "not_found")
+        try:
+            return self._ops.setdefault(name, Op(_native.OpHandle(self.runtime, name.encode())))
+        except Error as error:
+            if error.code != "not_found":
+                raise
+            return error.with_traceback(None)
+        finally:
+            self.refresh()
+
+
+class Namespace:
+    """Ops by name: `ops.add`, `ops.demo.scale_rows`, or exactly `ops["demo.scale_rows"]`.
+
+    As an attribute, a namespace wins over an op of the same name. Iterating gives the names.
+    """
+
+    __module__ = "opdock"
+    # __dict__ holds only what has been looked up, so that the next look-up runs no Python.
+    __slots__ = ("__catalog", "__dict__", "__prefix", "__weakref__")
+
+    def __init__(self, catalog: Catalog, prefix: str = "") -> None:
+        self.__catalog = catalog
+        self.__prefix = prefix
+        catalog.namespaces.add(self)
+
+    def __getattr__(self, name: str) -> Any:
+        # Python and its tools probe for special names, which must not start the runtime.
+        if name.startswith(("__", "_Namespace__")):
+            raise AttributeError(name)
+        found = self.__inner(name) or self.__catalog.find(self.__prefix + name)
+        # The search for an op may have brought in a new plugin, and with it the namespace.
+        found = self.__inner(name) or found
+        if isinstance(found, Error):
+            raise UnknownOpAttributeError(str(found), found.code)
+        vars(self)[name] = found
+        return found
+
+    def __getitem__(self, name: str) -> Op:
+        if not isinstance(name, str):
+            raise UnknownOpKeyError(f"an op's name is a string, not {name!r}")
+        found = self.__catalog.find(self.__prefix + name)
+        if isinstance(found, Error):
+            raise UnknownOpKeyError(str(found), found.code)
+        return found
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.__prefix + name in self.__catalog.refresh()
+
+    def __iter__(self) -> Iterator[str]:
+        names = sorted(name for name in self.__catalog.refresh() if name.startswith(self.__prefix))
+        return (name.removeprefix(self.__prefix) for name in names)
+
+    def __dir__(self) -> list[str]:
+        return sorted({name.partition(".")[0] for name in self})
+
+    def __repr__(self) -> str:
+        return f"<opdock.ops.{self.__prefix}*>"
+
+    def __inner(self, name: str) -> Namespace | None:
+        prefix = f"{self.__prefix}{name}."
+        exists = any(other.startswith(prefix) for other in self.__catalog.refresh())
+        return Namespace(self.__catalog, prefix) if exists else None

@@ -1,0 +1,98 @@
+"""The extension, built from ../native. Only this package uses it."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from opdock._schema import OpInfo
+from opdock._symbols import SymbolTable
+from opdock._tensor import Tensor
+
+version: str
+
+def as_tensor(array: object, /) -> Tensor:
+    """The array itself if it is a Tensor, and else a Tensor over its memory."""
+
+class RuntimeHandle:
+    def __init__(self, directories: list[bytes], threads: int, isolated: bool, /) -> None: ...
+    def load(self, path: bytes, /) -> None: ...
+    def reload(self) -> None: ...
+    def generation(self) -> int: ...
+    def op_names(self) -> list[str]: ...
+
+class OpHandle:
+    def __init__(self, runtime: RuntimeHandle, name: bytes, /) -> None: ...
+    @property
+    def runtime(self) -> RuntimeHandle: ...
+    def describe(self) -> OpInfo:
+        """The same object until the set of plugins changes."""
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> tuple[Any, ...]:
+        """The arguments in the schema's order, with None for those left out."""
+    def call(self, args: tuple[Any, ...], wanted: list[Any], /) -> tuple[list[Any], object]:
+        """`wanted` has a bool for each output, or for a list output perhaps a list of them.
+
+        Returns all outputs, new ones as Tensors, and the `like` for Tensor._like.
+        """
+    def infer(self, args: tuple[Any, ...], symbols: SymbolTable, /) -> list[Any]:
+        """Returns all outputs, each tensor as a tuple of MetaTensor's arguments."""
+
+class Callable:
+    def __new__(cls, handle: OpHandle, /) -> Self: ...
+    @property
+    def _handle(self) -> OpHandle: ...
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any: ...
+
+class MetaTensor:
+    def __init__(
+        self,
+        dims: Sequence[int] | None,
+        dtype: str,
+        kind: int,
+        layout: int,
+        lod_levels: int,
+        sequences: int,
+        /,
+    ) -> None: ...
+
+class TensorHandle:
+    def __init__(
+        self,
+        array: object,
+        lod: Sequence[Sequence[int]] | None,
+        layout: int | None,
+        rows: TensorHandle | None,
+        height: int | None,
+        /,
+    ) -> None: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> str: ...
+    @property
+    def version(self) -> int:
+        """Rises when an op writes to this tensor or to a view of it."""
+    @property
+    def read_only(self) -> bool: ...
+    @property
+    def lod(self) -> list[list[int]]: ...
+    @property
+    def rows(self) -> Tensor | None:
+        """Of selected rows: the number of each stored row."""
+    @property
+    def _height(self) -> int: ...
+    @property
+    def _layout(self) -> int: ...
+    @property
+    def _runtime(self) -> RuntimeHandle | None: ...
+    def _copy(self, runtime: RuntimeHandle, dtype: str, device: str, /) -> Tensor:
+        """A row-major copy of the elements alone."""
+    def _numpy(self) -> NDArray[Any] | None: ...
+    def _capsule(self, is_versioned: bool, is_copy: bool, /) -> object: ...
+    def _like(self, like: object, /) -> Any:
+        """As the kind of array that `like` is, where None stands for NumPy's."""

@@ -1,0 +1,86 @@
+"""An op as a Python function."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from opdock import _native, _schema
+from opdock._errors import Error
+
+if TYPE_CHECKING:
+    import inspect
+
+    from opdock._vjp import Plan
+
+
+class _OpDoc:
+    """The docstring of each op, and another for their class."""
+
+    def __get__(self, op: Op | None, owner: type) -> str:
+        if op is None:
+            return "An op, from `opdock.ops`. It runs the newest code that is loaded for its name."
+        return _schema.docstring(op._handle.describe())
+
+
+class Op(_native.Callable):
+    __module__ = "opdock"
+    __doc__ = _OpDoc()
+
+    def __init__(self, handle: _native.OpHandle) -> None:
+        self.name = self.__qualname__ = handle.describe().name
+        self.__name__ = self.name.rpartition(".")[2]
+        self._plan: Plan | None = None
+
+    @property
+    def schema(self) -> str:
+        """The op's declaration, in one line."""
+        return self._handle.describe().schema
+
+    def with_intermediates(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls the op, and also returns the outputs that exist only for its gradient."""
+        outputs = self._handle.describe().outputs
+        results, like = self._handle.call(self._handle.bind(args, kwargs), [True] * len(outputs))
+        return _schema.pack(
+            [export_result(*pair, like) for pair in zip(results, outputs, strict=True)]
+        )
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return _schema.signature(self._handle.describe())
+
+    def __get__(self, instance: object, owner: type | None = None) -> Op:
+        """Makes help() and inspect take an op for a function. It binds no `self`."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"<opdock op {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from opdock._runtime import default_runtime, find_default_op
+
+        if self._handle.runtime is not default_runtime._handle:
+            raise Error(f"{self.name}: only the ops of the default runtime can be pickled")
+        return find_default_op, (self.name,)
+
+    def __copy__(self) -> Op:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
+
+def export(result: Any, like: object) -> Any:
+    """A result of OpHandle.call as the kind of array that `like` is."""
+    if isinstance(result, list):
+        return [export(item, like) for item in result]
+    return None if result is None else result._like(like)
+
+
+def export_result(result: Any, output: _schema.ArgInfo, like: object) -> Any:
+    """An in-place output is the caller's own array already."""
+    return result if output.flags & _schema.INPLACE else export(result, like)
+
+
+def require_op(op: object, function: str) -> None:
+    if not isinstance(op, Op):
+        raise Error(f"{function}: expected an op, such as opdock.ops.add, but got {op!r}")

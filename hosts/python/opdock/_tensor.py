@@ -1,0 +1,180 @@
+"""A tensor with what DLPack can't carry."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from opdock import _native
+from opdock._attributes import CPU, LAYOUTS, dtype_name, parse_device, parse_layout
+from opdock._errors import Error, ExportError, raise_about
+from opdock._runtime import Runtime, default_runtime
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Tensor(_native.TensorHandle):
+    """An array with a version, and perhaps LoD, selected rows, a layout or a plugin's device.
+
+    It shares the memory of `array`, which comes from any library. What is not given is as in
+    `array` if that is a Tensor.
+
+    lod: ragged offsets, coarsest level first. `[[0, 2, 5]]` cuts five rows into two and three.
+    rows, height: row i of `array` is row `rows[i]` of a tensor with `height` rows, whose other rows
+        are zero. Rows with the same number add up.
+    layout: "NCHW" or "NHWC", to say which axis holds an image's channels.
+    """
+
+    __module__ = "opdock"
+    __slots__ = ("__weakref__",)
+
+    def __init__(
+        self,
+        array: Any,
+        *,
+        lod: Sequence[Sequence[int]] | None = None,
+        rows: Any = None,
+        height: int | None = None,
+        layout: str | None = None,
+    ) -> None:
+        if (rows is None) != (height is None):
+            raise Error("Tensor: selected rows need both rows and height")
+        numbers = None if rows is None else _row_numbers(rows, Tensor(array))
+        code = None if layout is None else parse_layout(layout)
+        super().__init__(array, lod, code, numbers, height)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def layout(self) -> str | None:
+        return LAYOUTS[self._layout]
+
+    @property
+    def height(self) -> int | None:
+        """Of selected rows: how many rows the whole tensor has. `shape` counts those stored."""
+        return None if self.rows is None else self._height
+
+    def numpy(self) -> NDArray[Any]:
+        """A NumPy array over the same memory: of selected rows, those that are stored."""
+        if (array := self._numpy()) is not None:
+            return array
+        if self.device != "cpu":
+            raise Error(f"a tensor on {self.device} is out of NumPy's reach; call to('cpu') first")
+        raise Error("NumPy needs the package ml_dtypes for bfloat16; or call to(dtype='float32')")
+
+    def to(
+        self, device: Any = None, dtype: Any = None, *, runtime: Runtime | None = None
+    ) -> Tensor:
+        """On that device and with that dtype: a copy, unless it is so already.
+
+        The device's plugin is that of `runtime`, else of the runtime that made this tensor, else
+        of the default one.
+        """
+        dtype = self.dtype if dtype is None else dtype_name(dtype)
+        device = self.device if device is None else str(device)
+        if dtype == self.dtype and parse_device(device) == parse_device(self.device):
+            return self
+        return self._copy_to(device, dtype, runtime._handle if runtime else None)
+
+    def copy(self) -> Tensor:
+        """The same tensor in row-major memory of its own."""
+        return self._copy_to(self.device, self.dtype, None)
+
+    def to_dense(self) -> Tensor:
+        """Of selected rows, the whole tensor. Any other is returned as it is."""
+        import numpy
+
+        if self.rows is None:
+            return self
+        values, rows = self.to("cpu").numpy(), self.rows.to("cpu").numpy()
+        outside = rows[(rows < 0) | (rows >= self._height)]
+        if outside.size:
+            raise Error(f"to_dense: row {outside[0]} is out of range for height {self._height}")
+        dense = numpy.zeros((self._height, *self.shape[1:]), values.dtype)
+        numpy.add.at(dense, rows, values)
+        whole = Tensor(dense)
+        return (
+            whole
+            if self.device == "cpu"
+            else whole._copy_to(self.device, self.dtype, self._runtime)
+        )
+
+    def _copy_to(self, device: str, dtype: str, runtime: _native.RuntimeHandle | None) -> Tensor:
+        handle = runtime or self._runtime or default_runtime._handle
+        rows = self.rows and self.rows._copy(handle, "int64", "cpu")
+        values = self._copy(handle, dtype, device)
+        return Tensor(values, lod=self.lod, rows=rows, height=self.height, layout=self.layout)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        import numpy
+
+        self._refuse_rows()
+        return numpy.asarray(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        self._refuse_rows()
+        tensor = self
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or dl_device[0] != CPU:
+                raise ExportError(f"a tensor on {self.device} is not on device {dl_device}")
+            tensor = self.to("cpu")
+        elif copy:
+            tensor = self.copy()
+        is_versioned = max_version is not None and max_version[0] >= 1
+        if tensor.read_only and not is_versioned:
+            raise ExportError("DLPack before 1.0 can't mark a tensor read-only; pass its copy()")
+        return tensor._capsule(is_versioned, tensor is not self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return parse_device(self.device)
+
+    def _refuse_rows(self) -> None:
+        if self.rows is not None:
+            raise ExportError(
+                "an array can't hold selected rows; call to_dense(), or numpy() for those stored"
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = self.rows and self.rows.numpy()
+        make = functools.partial(
+            Tensor, lod=self.lod, rows=rows, height=self.height, layout=self.layout
+        )
+        return make, (self.numpy(),)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        extras = {"lod": self.lod or None, "height": self.height, "layout": self.layout}
+        facts = {"shape": self.shape, "dtype": self.dtype, "device": self.device, **extras}
+        text = ", ".join(f"{name}={value!r}" for name, value in facts.items() if value is not None)
+        return f"opdock.Tensor({text})"
+
+
+def _row_numbers(rows: Any, values: Tensor) -> Tensor:
+    """As int64, in memory of their own, on the device of `values`."""
+    import numpy
+
+    if isinstance(rows, list | tuple | range):
+        try:
+            rows = numpy.fromiter(map(operator.index, rows), numpy.int64)
+        except (TypeError, OverflowError) as error:
+            raise_about("Tensor: rows", error)
+    numbers = Tensor(rows)
+    if "int" not in numbers.dtype:
+        raise Error(f"Tensor: rows must be integers, not {numbers.dtype}")
+    if numbers.device == values.device == "cpu":
+        return Tensor(numbers.numpy().astype(numpy.int64))
+    return numbers._copy_to(values.device, "int64", values._runtime)

@@ -1,0 +1,261 @@
+"""Gradients of one call, through the backward op that its plugin declares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from opdock import _libraries, _native
+from opdock._errors import Error, describe_unknown_argument, raise_about
+from opdock._op import Op, export, export_result, require_op
+from opdock._schema import (
+    FROM_ARG,
+    FROM_DEFAULT,
+    FROM_OUTPUT,
+    FROM_OUTPUT_GRAD,
+    INPLACE,
+    NO_DATA,
+    OPTIONAL,
+    ArgInfo,
+    keyword_for,
+    pack,
+    visible_outputs,
+)
+from opdock._tensor import Tensor
+
+
+class Plan:
+    """How an op's backward op is called, until the next reload."""
+
+    def __init__(self, handle: _native.OpHandle) -> None:
+        self.info = info = handle.describe()
+        if info.backward is None:
+            raise Error(f"{info.name}: it has no backward op, and so no gradient", "unimplemented")
+        self.backward = _native.OpHandle(handle.runtime, info.backward.encode())
+        self.backward_info = self.backward.describe()
+        self.tensor_args = [index for index, arg in enumerate(info.args) if arg.is_tensor]
+        self.visible = visible_outputs(info)
+        self.writes_in_place = any(output.flags & INPLACE for output in info.outputs)
+        # The (FROM_*, index) of each tensor whose elements the backward op reads.
+        self.read = [
+            source
+            for source, arg in zip(info.backward_args, self.backward_info.args, strict=True)
+            if source[0] in (FROM_ARG, FROM_OUTPUT) and arg.is_tensor and not arg.flags & NO_DATA
+        ]
+        outputs = (FROM_OUTPUT, FROM_OUTPUT_GRAD)
+        used = {index for kind, index in info.backward_args if kind in outputs}
+        self.wanted_outputs = [i in used or i in self.visible for i in range(len(info.outputs))]
+
+    @staticmethod
+    def of(op: Op) -> Plan:
+        if op._plan is None or op._plan.info is not op._handle.describe():
+            op._plan = Plan(op._handle)
+        return op._plan
+
+    def has_same_arguments(self, other: Plan) -> bool:
+        mine, theirs = self.info, other.info
+        return (mine.schema, self.backward_info.schema, mine.backward_args) == (
+            theirs.schema,
+            other.backward_info.schema,
+            theirs.backward_args,
+        )
+
+    def wanted_gradients(self, args: Sequence[Any], wrt: Any) -> dict[int, Any]:
+        """By the index of an argument: whether to find its gradient, or each item's."""
+        info = self.info
+        if wrt is None:
+            indices = [index for index in self.tensor_args if index in info.backward_outputs]
+        else:
+            is_several = isinstance(wrt, Iterable) and not isinstance(wrt, str)
+            indices = [self._index_of(item) for item in (wrt if is_several else [wrt])]
+        wanted = {}
+        for index in indices:
+            name = info.args[index].name
+            try:
+                wanted[index] = _differentiable(args[index])
+            except Error as error:
+                raise_about(f"{info.name}: {name}", error)
+            if index not in info.backward_outputs and _any(wanted[index]):
+                message = f"{info.name}: {info.backward} gives no gradient for {name}"
+                raise Error(message, "unimplemented")
+        return wanted
+
+    def _index_of(self, item: str | int) -> int:
+        names = [arg.name for arg in self.info.args]
+        for index in self.tensor_args:
+            if item in (index, names[index], keyword_for(names[index], names)):
+                return index
+        tensors = [names[index] for index in self.tensor_args]
+        raise Error(describe_unknown_argument(f"{self.info.name}: wrt", str(item), tensors))
+
+
+class Pullback:
+    """Takes a gradient for each visible output, and gives one for each tensor argument."""
+
+    def __init__(
+        self,
+        op: Op,
+        plan: Plan,
+        saved: dict[int, list[Any]],
+        wanted: dict[int, Any],
+        like: object,
+        watched: dict[int, list[Any]],
+    ) -> None:
+        """`saved` and `watched` hold arguments and outputs, under FROM_ARG and FROM_OUTPUT."""
+        self._op = op
+        self._plan = plan
+        self._saved = saved
+        self._wanted = wanted
+        self._like = like
+        self._versions = [
+            (kind, index, array, _version(array))
+            for kind, index in plan.read
+            for array in _items(watched[kind][index])
+        ]
+
+    def __call__(self, *gradients: Any) -> tuple[Any, ...]:
+        plan = self._plan
+        info = plan.info
+        self._check_unchanged()
+        if len(gradients) != len(plan.visible):
+            names = ", ".join(info.outputs[index].name for index in plan.visible)
+            raise Error(
+                f"{info.name}: the pullback takes one gradient for each output ({names}), "
+                f"but got {len(gradients)}"
+            )
+        given = dict(zip(plan.visible, gradients, strict=True))
+        args = tuple(
+            self._backward_arg(kind, index, given.get(index), bool(arg.flags & OPTIONAL))
+            for (kind, index), arg in zip(info.backward_args, plan.backward_info.args, strict=True)
+        )
+        wanted = [self._wanted.get(index, False) for index in info.backward_outputs]
+        results = plan.backward.call(args, wanted)[0] if any(map(_any, wanted)) else []
+        # A list that needs no gradient still has an entry for each item.
+        found = {i: [None] * len(w) for i, w in self._wanted.items() if isinstance(w, list)}
+        found |= zip(info.backward_outputs, results, strict=False)
+        return tuple(export(found.get(index), self._like) for index in plan.tensor_args)
+
+    def _check_unchanged(self) -> None:
+        info = self._plan.info
+        current = Plan.of(self._op)
+        if current is not self._plan and not current.has_same_arguments(self._plan):
+            raise Error(f"{info.name}: a reload has changed its schema; call vjp again", "stale")
+        for kind, index, array, version in self._versions:
+            if _version(array) != version:
+                name = (info.args if kind == FROM_ARG else info.outputs)[index].name
+                raise Error(
+                    f"{info.name}: the gradient needs {name}, which has been written to since "
+                    f"(version {_version(array)}, saved at {version}); write to a copy instead"
+                )
+
+    def _backward_arg(self, kind: int, index: int, gradient: Any, is_optional: bool) -> Any:
+        if kind != FROM_OUTPUT_GRAD:
+            return None if kind == FROM_DEFAULT else self._saved[kind][index]
+        if gradient is None and is_optional:
+            return None
+        try:
+            return _fit(gradient, self._saved[FROM_OUTPUT][index], self._op._handle.runtime)
+        except Error as error:
+            info = self._plan.info
+            raise_about(f"{info.name}: the gradient of {info.outputs[index].name}", error)
+
+
+def vjp(op: Op, /, *args: Any, wrt: Any = None, **kwargs: Any) -> tuple[Any, Pullback]:
+    """Calls `op`, and returns its result and the pullback, which gives its gradients.
+
+        out, pullback = opdock.vjp(opdock.ops.matmul, x, y)
+        x_grad, y_grad = pullback(out_grad)
+
+    The pullback takes one gradient for each output, with None for zeros. It returns a tuple with
+    an entry for each tensor argument: None for one that is integer, absent, or not in `wrt`, which
+    holds names or positions.
+    """
+    require_op(op, "vjp")
+    plan = Plan.of(op)
+    args = op._handle.bind(args, kwargs)
+    wanted = plan.wanted_gradients(args, wrt)
+
+    saved_args = [_save(*pair) for pair in zip(args, plan.info.args, strict=True)]
+    if plan.writes_in_place:
+        # The argument that is about to be written over may share its memory with any other.
+        for index in (index for kind, index in plan.read if kind == FROM_ARG):
+            saved_args[index] = _copy(args[index], op._handle.runtime)
+
+    outputs, like = op._handle.call(args, plan.wanted_outputs)
+    results = list(outputs)
+    for index in plan.visible:
+        results[index] = export_result(outputs[index], plan.info.outputs[index], like)
+    saved = {FROM_ARG: saved_args, FROM_OUTPUT: outputs}
+    pullback = Pullback(op, plan, saved, wanted, like, watched={**saved, FROM_OUTPUT: results})
+    return pack([results[index] for index in plan.visible]), pullback
+
+
+def _save(arg: Any, info: ArgInfo) -> Any:
+    """The backward op may lack the forward's default, and the caller may go on to change a list."""
+    if arg is None:
+        return info.default
+    return list(arg) if isinstance(arg, list) else arg
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _any(wanted: bool | list[bool]) -> bool:
+    return any(_items(wanted))
+
+
+def _version(array: object) -> int:
+    return array.version if isinstance(array, Tensor) else _libraries.version(array)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) in (bool, int, float, complex)
+
+
+def _differentiable(arg: Any) -> Any:
+    """A bool, or a list of them for a list."""
+    if isinstance(arg, list | tuple):
+        return [_differentiable(item) for item in arg]
+    if arg is None or isinstance(arg, int | float | complex):
+        return isinstance(arg, float | complex)
+    return _native.as_tensor(arg).dtype.startswith(("float", "bfloat", "complex"))
+
+
+def _copy(arg: Any, runtime: _native.RuntimeHandle) -> Any:
+    if isinstance(arg, list | tuple):
+        return [_copy(item, runtime) for item in arg]
+    if arg is None or _is_number(arg):
+        return arg
+    tensor = _native.as_tensor(arg)
+    return tensor._copy_to(tensor.device, tensor.dtype, runtime)
+
+
+def _fit(gradient: Any, output: Any, runtime: _native.RuntimeHandle) -> Any:
+    """The gradient with the shape and dtype of its output. A number fills it, and None is 0."""
+    if isinstance(output, list):
+        items = [None] * len(output) if gradient is None else gradient
+        if not isinstance(items, list | tuple) or len(items) != len(output):
+            raise Error(f"expected a list of {len(output)} arrays")
+        return [_fit(*pair, runtime) for pair in zip(items, output, strict=True)]
+    if output is None:
+        return None
+
+    output = _native.as_tensor(output)
+    shape = _whole_shape(output)
+    if gradient is None or _is_number(gradient):
+        import numpy
+
+        gradient = numpy.broadcast_to(gradient or 0.0, shape)
+    tensor = _native.as_tensor(gradient)
+    if _whole_shape(tensor) != shape:
+        raise Error(f"expected shape {list(shape)}, but got {list(_whole_shape(tensor))}")
+    if tensor.dtype == output.dtype:
+        return tensor
+    if tensor.dtype.startswith("complex") and not output.dtype.startswith("complex"):
+        raise Error(f"expected {output.dtype}, but got {tensor.dtype}")
+    return tensor._copy_to(output.device, output.dtype, runtime)
+
+
+def _whole_shape(tensor: Tensor) -> tuple[int, ...]:
+    return tensor.shape if tensor.rows is None else (tensor._height, *tensor.shape[1:])

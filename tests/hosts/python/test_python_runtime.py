@@ -1,0 +1,242 @@
+"""Runtimes, the look-up of ops, reloading, and life inside a process."""
+
+import gc
+import os
+import pickle
+import shutil
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import opdock
+
+X = np.zeros(1, np.float32)
+
+
+@pytest.fixture
+def install(built, tmp_path):
+    """install(2) puts that version of changing.cc in tmp_path."""
+
+    def install(version):
+        draft = shutil.copyfile(built / f"python_test_version{version}.so", tmp_path / "draft")
+        draft.chmod(0o644)
+        return draft.replace(tmp_path / "changing.so")
+
+    return install
+
+
+@pytest.fixture
+def watching(tmp_path):
+    return opdock.Runtime([tmp_path], isolated=True)
+
+
+def test_ops_are_found_by_attribute_or_full_name(runtime):
+    ops = runtime.ops
+    assert ops.probe.scale is ops["probe.scale"] is ops.probe["scale"]
+    assert dir(ops) == ["probe"]
+    assert {"scale", "scale_", "scale_grad"} <= set(dir(ops.probe))
+    assert "probe.scale" in ops
+    assert "scale" not in ops
+    assert list(ops) == [f"probe.{name}" for name in dir(ops.probe)]
+
+
+def test_an_unknown_op_is_the_error_that_python_expects_too(runtime):
+    with pytest.raises(AttributeError, match=r"probe\.scale") as by_attribute:
+        _ = runtime.ops.probe.scael
+    with pytest.raises(KeyError) as by_key:
+        runtime.ops["probe.scael"]
+    for error in (by_attribute.value, by_key.value):
+        assert isinstance(error, opdock.Error)
+        assert (error.code, str(error)) == ("not_found", str(by_attribute.value))
+    assert not hasattr(runtime.ops, "scale")
+    for name in ("probe.scale\0", "\ud800", "", 3):
+        with pytest.raises(opdock.Error):
+            runtime.ops[name]
+
+
+def test_a_namespace_wins_over_an_op_of_its_name(built, install, watching):
+    install(4)
+    assert watching.ops.probe(X) == 5
+    watching.load(built / "python_test_ops.so")
+    assert isinstance(watching.ops.probe, opdock.Namespace)
+    assert watching.ops["probe"](X) == 5
+
+
+def test_a_file_dropped_beside_a_running_host_is_found(install, watching):
+    assert dir(watching.ops) == []
+    install(1)
+    assert watching.ops.changing.which(X) == 1
+
+
+def test_an_op_that_a_caller_holds_follows_reloads(install, watching):
+    install(1)
+    which = watching.ops.changing.which
+    assert which(X) == 1
+
+    install(2)
+    watching.reload()
+    assert which(X, more=10) == 12
+    assert "more" in which.__doc__
+
+    install(3)
+    watching.reload()
+    assert which(X) == (3, 4)
+
+    install(4)
+    watching.reload()
+    assert not hasattr(watching.ops, "changing")
+    with pytest.raises(opdock.Error, match=r"changing\.which") as caught:
+        which(X)
+    assert caught.value.code == "not_found"
+
+    install(1)
+    watching.reload()
+    assert which(X) == 1
+
+
+def test_threads_call_through_reloads_that_change_the_schema(install, watching):
+    install(1)
+    which, done, seen = watching.ops.changing.which, threading.Event(), set()
+
+    def call(x):
+        while not done.is_set():
+            try:
+                seen.add(tuple(np.unique(which(x))))
+            except opdock.Error as error:
+                seen.add(error)
+
+    threads = [threading.Thread(target=call, args=[np.zeros(n, "f4")]) for n in (1, 10_000)]
+    for thread in threads:
+        thread.start()
+    try:
+        for version in [3, 2, 1] * 3:
+            install(version)
+            watching.reload()
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    assert seen <= {(1,), (2,), (3, 4)}
+    assert which(X) == 1
+
+
+def test_discovery_warns_of_a_bad_file_and_load_raises(install, tmp_path):
+    install(1)
+    (tmp_path / "bad.so").write_text("not a library")
+    with pytest.warns(opdock.Warning, match=r"bad\.so") as caught:
+        runtime = opdock.Runtime(tmp_path, isolated=True)
+    assert caught[0].filename == __file__
+    assert runtime.ops.changing.which(X) == 1
+    with pytest.raises(opdock.Error, match=r"bad\.so") as error:
+        runtime.load(tmp_path / "bad.so")
+    assert error.value.code == "bad_plugin"
+
+
+def test_a_path_need_not_be_utf8(install, tmp_path):
+    runtime = opdock.Runtime(isolated=True)
+    runtime.load(install(1).rename(tmp_path / os.fsdecode(b"caf\xe9.so")))
+    assert runtime.ops.changing.which(X) == 1
+
+
+@pytest.mark.parametrize("path", [3, None, "a\0b", "/no/such/file.so"])
+def test_a_wrong_path_is_an_error(runtime, path):
+    with pytest.raises(opdock.Error):
+        runtime.load(path)
+
+
+@pytest.mark.parametrize("threads", [-1, 1.5, "2"])
+def test_a_wrong_thread_count_is_an_error(threads):
+    with pytest.raises(opdock.Error, match="threads"):
+        opdock.Runtime(threads=threads)
+
+
+def test_runtimes_have_their_own_plugins_and_threads(built, probe):
+    other = opdock.Runtime(threads=1, isolated=True)
+    assert dir(other.ops) == []
+    other.load(built / "python_test_ops.so")
+    assert (other.ops.probe.thread_count(), probe.thread_count()) == (1, 2)
+    assert "probe.scale" not in opdock.ops
+
+
+def test_a_runtime_lasts_as_long_as_its_ops_and_no_longer(built):
+    gc.collect()
+    gc.disable()
+    try:
+        runtime = opdock.Runtime(isolated=True)
+        runtime.load(built / "python_test_ops.so")
+        assert not hasattr(runtime.ops, "missing")
+        square, alive = runtime.ops.probe.square, weakref.ref(runtime._handle)
+        del runtime
+        assert opdock.vjp(square, 3.0)[0] == 9
+        del square
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_only_ops_of_the_default_runtime_can_be_pickled(probe):
+    assert pickle.loads(pickle.dumps(opdock.ops.add)) is opdock.ops.add
+    with pytest.raises(opdock.Error, match="default runtime"):
+        pickle.dumps(probe.scale)
+
+
+def test_einsum_takes_numpys_argument_order():
+    a, b = np.random.default_rng(0).normal(size=(2, 3, 3))
+    out = np.zeros((3, 3))
+    assert opdock.einsum("ij,jk->ik", a, b, out=out) is out
+    assert_allclose(out, a @ b)
+    with pytest.raises(opdock.Error, match="expected an equation"):
+        opdock.einsum([a, b], "ij,jk->ik")
+
+
+def test_importing_loads_no_library_and_starts_nothing(run_python):
+    run_python("""
+        import os, sys
+        import opdock
+        assert not {"numpy", "torch", "jax", "onnxruntime", "inspect", "ast"} & set(sys.modules)
+        assert len(os.listdir("/proc/self/task")) == 1
+
+        os.environ["OPDOCK_NUM_THREADS"] = "3"
+        opdock.load(sys.argv[1])
+        assert opdock.ops.probe.thread_count() == 3
+    """)
+
+
+def test_a_forked_child_can_call_ops_on_threads(run_python):
+    run_python("""
+        import os, sys, warnings
+        import numpy, opdock
+        warnings.simplefilter("ignore")
+        runtime = opdock.Runtime(threads=2, isolated=True)
+        runtime.load(sys.argv[1])
+        x = numpy.arange(1000.0)
+        runtime.ops.probe.complain(x)
+        if (child := os.fork()) == 0:
+            is_right = (runtime.ops.probe.complain(x) == x).all()
+            del runtime
+            sys.exit(0 if is_right else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_the_process_ends_quietly_with_calls_under_way_and_tensors_alive(run_python):
+    run_python("""
+        import sys, threading
+        import numpy, opdock
+        opdock.load(sys.argv[1])
+        x = numpy.zeros((100, 1000))
+        kept = opdock.ops.probe.flatten(x), opdock.Tensor(x).__dlpack__(), opdock.ops.probe.scale
+        started = threading.Barrier(4)
+
+        def call(scale=opdock.ops.probe.scale, x=x):
+            started.wait()
+            while True:
+                scale(x)
+
+        for _ in range(3):
+            threading.Thread(target=call, daemon=True).start()
+        started.wait()
+    """)

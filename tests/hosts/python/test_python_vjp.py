@@ -1,0 +1,126 @@
+"""opdock.vjp."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import opdock
+from opdock import Tensor, vjp
+
+X, Y, G = np.array([1.0, 2, 3, 4]), np.array([5.0, 6, 7, 8]), np.array([1.0, -1, 2, -2])
+
+
+def test_the_pullback_gives_a_gradient_for_each_tensor_argument(probe):
+    out, pullback = vjp(probe.times, X, y=Y)
+    assert_array_equal(out, X * Y)
+    assert_array_equal(pullback(G), [G * Y, G * X])
+    assert_array_equal(pullback(2 * G), [2 * G * Y, 2 * G * X])
+
+
+def test_attributes_and_intermediates_reach_the_backward_op(probe):
+    assert_array_equal(vjp(probe.scale, X, factor=3)[1](G), [3 * G])
+    assert_array_equal(vjp(probe.scale, X)[1](G), [2 * G])
+    out, pullback = vjp(probe.square, X)
+    assert_array_equal([out, *pullback(G)], [X**2, 2 * X * G])
+
+
+def test_a_gradient_has_the_shape_and_dtype_of_its_argument(probe):
+    x_grad, y_grad = vjp(probe.times, X, np.array([2], np.float32))[1](G)
+    assert_array_equal(x_grad, 2 * G, strict=True)
+    assert_array_equal(y_grad, np.array([X @ G], np.float32), strict=True)
+
+
+@pytest.mark.parametrize("integer", [3, np.int32(3), np.full(4, 3)])
+def test_an_integer_has_no_gradient(probe, integer):
+    x_grad, y_grad = vjp(probe.times, X, integer)[1](G)
+    assert_array_equal(x_grad, 3 * G)
+    assert y_grad is None
+
+
+@pytest.mark.parametrize("wrt", ["y", ["y"], 1, (1,)])
+def test_wrt_takes_names_or_positions(probe, wrt):
+    x_grad, y_grad = vjp(probe.times, X, Y, wrt=wrt)[1](G)
+    assert x_grad is None
+    assert_array_equal(y_grad, G * X)
+
+
+def test_an_empty_wrt_gives_no_gradients(probe):
+    assert vjp(probe.times, X, Y, wrt=[])[1](G) == (None, None)
+
+
+def test_lists_have_lists_of_gradients(probe):
+    parts = [X[:1], X[1:]]
+    _, pullback = vjp(probe.join, parts)
+    parts.clear()
+    ([first, rest],) = pullback(G)
+    assert (first.tolist(), rest.tolist()) == ([1], [-1, 2, -2])
+
+    _, pullback = vjp(probe.cut, X, 2)
+    assert_array_equal(pullback([None, G[:2]]), [[0, 0, 1, -1]])
+
+
+def test_none_stands_for_zeros_and_a_number_fills_the_shape(probe):
+    _, pullback = vjp(probe.signs, X)
+    assert_array_equal(pullback(None, G), [-G])
+    assert_array_equal(pullback(1, None), [np.ones(4)], strict=True)
+
+
+def test_a_gradient_is_converted_to_the_dtype_of_its_output(probe):
+    _, pullback = vjp(probe.square, X)
+    assert_array_equal(pullback(G.astype(np.int8))[0], 2 * X * G, strict=True)
+
+
+def test_a_backward_op_with_a_backward_op_is_differentiable(probe):
+    x_grad, pullback = vjp(probe.square_grad, 2 * X, G)
+    assert_array_equal(x_grad, 2 * X * G)
+    assert_array_equal(pullback(Y), [G * Y, 2 * X * Y])
+
+
+def test_an_in_place_op_gets_the_gradient_of_what_it_wrote_over(probe):
+    x = X.copy()
+    out, pullback = vjp(probe.times_, x, x)
+    assert out is x
+    assert_array_equal(x, X**2)
+    assert_array_equal(pullback(G), [G * X, G * X])
+
+
+def test_a_pullback_fails_once_a_tensor_that_it_reads_has_changed(probe):
+    x = Tensor(X.copy())
+    _, reads_x = vjp(probe.times, x, Y)
+    _, needs_only_its_shape = vjp(probe.scale, x)
+    assert type(reads_x(G)[0]) is Tensor
+    probe.scale_(x)
+    with pytest.raises(opdock.Error, match=r"probe.times: .*needs x.*version 1, saved at 0"):
+        reads_x(G)
+    assert_array_equal(needs_only_its_shape(G)[0], 2 * G)
+
+
+def test_a_missing_gradient_is_never_zeros(probe):
+    with pytest.raises(opdock.Error, match=r"probe.copy: it has no backward op") as caught:
+        vjp(probe.copy, X)
+    assert caught.value.code == "unimplemented"
+    assert vjp(probe.weigh, X, Y)[1](G)[1] is None
+    with pytest.raises(opdock.Error, match="gives no gradient for weight"):
+        vjp(probe.weigh, X, Y, wrt="weight")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda p: vjp(len, X), "expected an op"),
+        (lambda p: vjp(p.scale, "x"), "probe.scale: x: expected an array"),
+        (lambda p: vjp(p.scale, X, out=X), "only a plain call takes out="),
+        (lambda p: vjp(p.scale, X, wrt="factor"), "wrt: no argument is named 'factor'; .*: x$"),
+        (lambda p: vjp(p.signs, X)[1](G), r"one gradient for each output \(plus, minus\)"),
+        (
+            lambda p: vjp(p.scale, X)[1](G[:1]),
+            r"gradient of out: expected shape \[4\], but got \[1",
+        ),
+        (lambda p: vjp(p.scale, X)[1](G * 1j), "expected float64, but got complex128"),
+        (lambda p: vjp(p.scale, X)[1]([1, 2, 3, 4]), "gradient of out: expected an array"),
+        (lambda p: vjp(p.cut, X, 2)[1](G), "expected a list of 2 arrays"),
+    ],
+)
+def test_a_wrong_use_says_what_is_wrong(probe, call, message):
+    with pytest.raises(opdock.Error, match=message):
+        call(probe)
