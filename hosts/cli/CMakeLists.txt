@@ -1,14 +1,27 @@
+find_package(Boost CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
 
 add_executable(opdock_cli
+  arguments.cc
   config.cc
-  main.cc)
+  destinations.cc
+  list.cc
+  main.cc
+  npy.cc
+  npy_header.cc
+  op_json.cc
+  output_files.cc
+  plugins.cc
+  run.cc
+  show.cc
+  summary.cc
+  words.cc)
 set_target_properties(opdock_cli PROPERTIES OUTPUT_NAME opdock EXPORT_NAME cli)
 target_include_directories(opdock_cli PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(opdock_cli PRIVATE opdock::sdk CLI11::CLI11)
-# Optimising CLI11 would triple the time that this file takes, to speed up reading a few flags.
-set_source_files_properties(main.cc PROPERTIES
-  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
+target_link_libraries(opdock_cli PRIVATE opdock::opdock Boost::headers CLI11::CLI11)
+# Only the files that loop over elements are worth the time that optimising takes.
+target_compile_options(opdock_cli PRIVATE -O0)
+set_source_files_properties(npy.cc summary.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 add_executable(opdock::cli ALIAS opdock_cli)
 opdock_install_target(opdock_cli bin EXPORT opdock)

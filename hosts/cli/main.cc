@@ -1,12 +1,18 @@
 // The command line of `opdock`. CLI11 is slow to compile, so this file alone includes it: each
 // subcommand is a plain function of a struct of options, and fails by throwing.
+#include <opdock/c_api.h>
+
 #include <CLI/CLI.hpp>
 #include <exception>
 #include <iostream>
+#include <limits>
 #include <memory>
 
 #include "hosts/cli/config.h"
 #include "hosts/cli/gen/gen.h"
+#include "hosts/cli/list.h"
+#include "hosts/cli/run.h"
+#include "hosts/cli/show.h"
 
 namespace opdock::cli {
 namespace {
@@ -20,6 +26,48 @@ Options& bind_action(CLI::App& command, void (*action)(const Options&)) {
   const auto options = std::make_shared<Options>();
   command.callback([options, action] { action(*options); });
   return *options;
+}
+
+void add_plugin_flags(CLI::App& command, PluginOptions& options) {
+  command.add_option("-p,--plugin", options.paths, "A plugin file or directory to use first")
+      ->type_name("PATH")
+      ->allow_extra_args(false);
+  command.add_flag("--isolated", options.isolated, "Use no plugins but those given with -p");
+  command.add_flag("-v,--verbose", options.verbose, "Print all log messages, not only warnings");
+}
+
+void add_run(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("run", "Call an op on .npy files");
+  RunOptions& options = bind_action(command, run);
+  command.add_option("op", options.op, "The op's full name")->type_name("")->required();
+  command.add_option("arguments", options.arguments, "Such as x=a.npy axis=1 sections=2,-1")
+      ->type_name("NAME=VALUE");
+  command.add_option("-o,--output", options.outputs, "A file for each output; else a summary")
+      ->type_name("[NAME=]FILE")
+      ->allow_extra_args(false);
+  add_plugin_flags(command, options.plugins);
+  command.add_option("--threads", options.plugins.threads, "How many threads kernels may use")
+      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  command.add_flag("--profile", options.profile, "Print each kernel and hidden copy to stderr");
+  command.add_option("--trace", options.trace, "Write them as a Chrome trace")->type_name("FILE");
+  command.usage("opdock run [OPTIONS] OP [NAME=VALUE...]");
+  command.footer("Example: opdock run einsum x=a.npy,b.npy 'equation=ij,jk->ik' -o out.npy");
+}
+
+void add_list(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("list", "List the ops in the plugin directories");
+  ListOptions& options = bind_action(command, list);
+  command.add_option("part", options.part, "List only the names that contain this");
+  command.add_flag("--json", options.json, "Print a JSON array, with all that `show` knows");
+  add_plugin_flags(command, options.plugins);
+}
+
+void add_show(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("show", "Print an op's schema, rule and kernels");
+  ShowOptions& options = bind_action(command, show);
+  command.add_option("op", options.op, "The op's full name")->type_name("")->required();
+  command.add_flag("--json", options.json, "Print a JSON object");
+  add_plugin_flags(command, options.plugins);
 }
 
 void add_gen(CLI::App& app) {
@@ -42,18 +90,21 @@ void add_gen(CLI::App& app) {
 void add_config(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("config", "Print the flags that build a plugin or host");
   ConfigOptions& options = bind_action(command, config);
-  CLI::App& choice = *command.add_option_group("What to print")->require_option(1);
-  choice.add_flag("--cflags", options.cflags, "To compile and link a plugin in one command");
-  choice.add_flag("--compile-flags", options.compile_flags, "To compile alone, with -c");
-  choice.add_flag("--link-flags", options.link_flags, "To link a plugin from objects");
-  choice.add_flag("--host-flags", options.host_flags, "To build a program that calls ops");
-  choice.add_flag("--prefix", options.prefix, "The installation, for CMAKE_PREFIX_PATH");
+  command.require_option(1);
+  command.add_flag("--cflags", options.cflags, "To compile and link a plugin in one command");
+  command.add_flag("--compile-flags", options.compile_flags, "To compile alone, with -c");
+  command.add_flag("--link-flags", options.link_flags, "To link a plugin from objects");
+  command.add_flag("--host-flags", options.host_flags, "To build a program that calls ops");
+  command.add_flag("--prefix", options.prefix, "The installation, for CMAKE_PREFIX_PATH");
 }
 
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Builds, inspects and runs tensor operators.", "opdock");
-  app.set_version_flag("--version", "opdock " OPDOCK_VERSION);
+  app.set_version_flag("--version", std::string("opdock ") + opdock_version());
   app.require_subcommand(0, 1);
+  add_run(app);
+  add_list(app);
+  add_show(app);
   add_gen(app);
   add_config(app);
   try {

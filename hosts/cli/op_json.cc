@@ -1,0 +1,130 @@
+#include "hosts/cli/op_json.h"
+
+#include <opdock/value.h>
+
+#include <boost/json/src.hpp>
+#include <boost/nowide/utf/utf.hpp>
+#include <cmath>
+
+#include "hosts/cli/op_info.h"
+
+namespace opdock::cli {
+namespace {
+
+namespace json = boost::json;
+
+// Boost.JSON would pass bad UTF-8 on, and Boost's converters drop the good byte after a bad one.
+json::value string_json(std::string_view bytes) {
+  namespace utf = boost::nowide::utf;
+  json::string valid;
+  while (!bytes.empty()) {
+    auto end = bytes.begin();
+    const bool is_good = utf::is_valid_codepoint(utf::utf_traits<char>::decode(end, bytes.end()));
+    const size_t size = is_good ? end - bytes.begin() : 1;
+    valid.append(is_good ? bytes.substr(0, size) : "\uFFFD");
+    bytes.remove_prefix(size);
+  }
+  return valid;
+}
+
+json::value string_or_null(const char* bytes) {
+  return bytes != nullptr && *bytes != '\0' ? string_json(bytes) : nullptr;
+}
+
+// JSON has no infinity or NaN, so those are the strings that `opdock run` reads.
+json::value float_json(double number) {
+  return std::isfinite(number) ? json::value(number) : string_json(text(number));
+}
+
+template <class Range, class Convert>
+json::array array_json(const Range& items, const Convert& convert) {
+  json::array array;
+  for (const auto& item : items) array.emplace_back(convert(item));
+  return array;
+}
+
+json::value value_json(const OpdockValue& value) {
+  const auto& as = value.as;
+  switch (value.type) {
+    case OPDOCK_VALUE_BOOL:
+      return as.integer != 0;
+    case OPDOCK_VALUE_INT:
+      return as.integer;
+    case OPDOCK_VALUE_FLOAT:
+      return float_json(as.real);
+    case OPDOCK_VALUE_COMPLEX:
+      return json::object{{"real", float_json(as.complex_parts[0])},
+                          {"imag", float_json(as.complex_parts[1])}};
+    case OPDOCK_VALUE_STRING:
+      return string_json({as.string.data, as.string.size});
+    case OPDOCK_VALUE_DTYPE:
+      return DType(as.dtype) ? string_json(text(DType(as.dtype))) : nullptr;
+    case OPDOCK_VALUE_DEVICE:
+      return Device(as.device) ? string_json(text(Device(as.device))) : nullptr;
+    case OPDOCK_VALUE_INTS:
+      return json::array(as.ints.data, as.ints.data + as.ints.size);
+    case OPDOCK_VALUE_FLOATS:
+      return array_json(Span<const double>(as.floats.data, as.floats.size), float_json);
+    case OPDOCK_VALUE_LIST:
+      return array_json(Span<const OpdockValue>(as.list.data, as.list.size), value_json);
+    default:
+      return nullptr;
+  }
+}
+
+json::object tensor_or_attribute_json(const OpdockArgInfo& arg) {
+  return {{"name", string_json(arg.name)},
+          {"type", string_json(arg.type_name)},
+          {"optional", has_flag(arg, OPDOCK_ARG_OPTIONAL)}};
+}
+
+json::object arg_json(const OpdockArgInfo* arg) {
+  json::object object = tensor_or_attribute_json(*arg);
+  if (arg->default_value.type != OPDOCK_VALUE_NONE) {
+    object["default"] = value_json(arg->default_value);
+  }
+  return object;
+}
+
+json::object output_json(const OpdockOpInfo& op, const OpdockArgInfo& output) {
+  const auto alias_if = [&](uint32_t flag) {
+    return string_or_null(has_flag(output, flag) ? op.args[output.alias]->name : nullptr);
+  };
+  json::object object = tensor_or_attribute_json(output);
+  object["intermediate"] = has_flag(output, OPDOCK_ARG_INTERMEDIATE);
+  object["inplace"] = alias_if(OPDOCK_ARG_INPLACE);
+  object["view"] = alias_if(OPDOCK_ARG_VIEW);
+  return object;
+}
+
+json::object kernel_json(const OpdockKernelInfo* kernel) {
+  return {{"key", string_json(kernel->key)},
+          {"label", string_or_null(kernel->label)},
+          {"priority", kernel->priority},
+          {"plugin", string_json(kernel->plugin)},
+          {"file", string_json(kernel->file)}};
+}
+
+}  // namespace
+
+std::string to_json(const OpdockOpInfo& op) {
+  const auto output = [&](const OpdockArgInfo* info) { return output_json(op, *info); };
+  return json::serialize(json::object{
+      {"name", string_json(op.name)},
+      {"schema", string_json(op.schema)},
+      {"doc", string_json(op.doc)},
+      {"plugin", string_json(op.plugin)},
+      {"version", string_json(op.plugin_version)},
+      {"file", string_json(op.file)},
+      {"rule", string_or_null(op.rule)},
+      {"invoke", string_or_null(op.invoke)},
+      {"backward", string_or_null(op.backward)},
+      {"is_backward", (op.flags & OPDOCK_OP_BACKWARD) != 0},
+      {"effectful", (op.flags & OPDOCK_OP_EFFECTFUL) != 0},
+      {"args", array_json(args_of(op), arg_json)},
+      {"outputs", array_json(outputs_of(op), output)},
+      {"kernels", array_json(kernels_of(op), kernel_json)},
+  });
+}
+
+}  // namespace opdock::cli

@@ -1,0 +1,21 @@
+// Writes several files so that a failure leaves every one of them as it was.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace opdock::cli {
+
+// Its content is `head` and then `body`, which is borrowed because it may be large.
+struct OutputFile {
+  std::string path;
+  std::string head;
+  std::string_view body;
+};
+
+// A reader sees each file either old or complete. A replaced file keeps its permissions, and a
+// symbolic link is followed. Pipes and devices are written to directly, which can't be taken back.
+void write_all_or_none(const std::vector<OutputFile>& files);
+
+}  // namespace opdock::cli
