@@ -20,6 +20,7 @@ nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdoc
   native/numpy_arrays.cc
   native/op_handle.cc
   native/operand.cc
+  native/profiler.cc
   native/runtime_handle.cc
   native/tensor_handle.cc)
 set_target_properties(opdock_python PROPERTIES OUTPUT_NAME _native)

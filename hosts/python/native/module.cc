@@ -3,6 +3,7 @@
 #include "hosts/python/native/infer.h"
 #include "hosts/python/native/numpy_arrays.h"
 #include "hosts/python/native/op_handle.h"
+#include "hosts/python/native/profiler.h"
 #include "hosts/python/native/runtime_handle.h"
 #include "hosts/python/native/tensor_handle.h"
 
@@ -22,6 +23,7 @@ NB_MODULE(_native, module) {
   module.attr("version") = opdock_version();
   define_numpy_base();
   define_runtime(module);
+  define_profiler(module);
   define_tensor(module);
   nb::class_<OpHandle> op = define_op(module);
   define_calls(module, op);

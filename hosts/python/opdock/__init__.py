@@ -14,6 +14,7 @@ from opdock._errors import Error
 from opdock._errors import Warning as Warning  # not in __all__, where it would hide the built-in
 from opdock._namespace import Namespace
 from opdock._op import Op
+from opdock._profile import Profile
 from opdock._runtime import Runtime, default_runtime
 from opdock._tensor import Tensor
 from opdock._vjp import vjp
@@ -26,6 +27,7 @@ __all__ = [
     "Meta",
     "Namespace",
     "Op",
+    "Profile",
     "Runtime",
     "Tensor",
     "default_runtime",
@@ -33,6 +35,7 @@ __all__ = [
     "infer",
     "load",
     "ops",
+    "profile",
     "reload",
     "vjp",
 ]
@@ -41,6 +44,7 @@ __version__ = _native.version
 ops = default_runtime.ops
 load = default_runtime.load
 reload = default_runtime.reload
+profile = default_runtime.profile
 einsum = default_runtime.einsum
 
 # These take longer to import than all the rest together.

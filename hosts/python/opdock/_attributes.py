@@ -1,11 +1,14 @@
-"""Dtypes, devices and layouts, from the ways in which users write them to abi.h's numbers."""
+"""Dtypes, devices, layouts and paths: from how users write them to how the C API takes them."""
 
 from __future__ import annotations
 
 import functools
+import os
 from typing import Any
 
-from opdock._errors import Error
+from opdock._errors import Error, raise_about
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 CPU, CUDA = 1, 2
 LAYOUTS = (None, "NCHW", "NHWC")
@@ -56,3 +59,13 @@ def parse_layout(layout: str | None) -> int:
     if name not in LAYOUTS:
         raise Error(f"the layout must be 'NCHW', 'NHWC' or None, not {layout!r}")
     return LAYOUTS.index(name)
+
+
+def encode_path(path: Path) -> bytes:
+    try:
+        encoded = os.fsencode(path)
+    except (TypeError, ValueError) as error:
+        raise_about(f"{path!r} is not a path", error)
+    if b"\0" in encoded:
+        raise Error(f"{path!r} is not a path: it holds a NUL")
+    return encoded

@@ -3,26 +3,15 @@
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Iterable
 from typing import Any
 
 from opdock import _native
-from opdock._errors import Error, raise_about
+from opdock._attributes import Path, encode_path
+from opdock._errors import Error
 from opdock._namespace import Catalog, Namespace
 from opdock._op import Op
-
-Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
-
-def encode_path(path: Path) -> bytes:
-    try:
-        encoded = os.fsencode(path)
-    except (TypeError, ValueError) as error:
-        raise_about(f"{path!r} is not a path", error)
-    if b"\0" in encoded:
-        raise Error(f"{path!r} is not a path: it holds a NUL")
-    return encoded
+from opdock._profile import Profile
 
 
 class Runtime:
@@ -68,6 +57,10 @@ class Runtime:
             self._handle.reload()
         finally:
             self._catalog.refresh()
+
+    def profile(self) -> Profile:
+        """Records calls, hidden copies and fallbacks: `with opdock.profile() as p: ...`."""
+        return Profile(self._handle)
 
     def einsum(self, equation: str, /, *operands: Any, out: Any = None) -> Any:
         """The op einsum in NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""

@@ -30,7 +30,9 @@ class Plan:
     def __init__(self, handle: _native.OpHandle) -> None:
         self.info = info = handle.describe()
         if info.backward is None:
-            raise Error(f"{info.name}: it has no backward op, and so no gradient", "unimplemented")
+            hint = "; try the op that is not in place" if info.name.endswith("_") else ""
+            message = f"{info.name}: it has no backward op, and so no gradient{hint}"
+            raise Error(message, "unimplemented")
         self.backward = _native.OpHandle(handle.runtime, info.backward.encode())
         self.backward_info = self.backward.describe()
         self.tensor_args = [index for index, arg in enumerate(info.args) if arg.is_tensor]

@@ -110,6 +110,14 @@ void define_gradient_ops(PluginBuilder& p) {
       .kernel(times_grad<float>)
       .kernel(times_grad<double>);
 
+  p.op("grow_(Tensor x, Tensor y) -> Tensor(out)")
+      .rule("n, n -> n")
+      .inplace("x -> out")
+      .backward("grow_grad")
+      .kernel(times<double>);
+  p.op("grow_grad(Tensor x, Tensor y, Tensor out_grad) -> Tensor(x_grad), Tensor(y_grad)")
+      .kernel(times_grad<double>);
+
   p.op("square(Tensor x) -> Tensor(out), Tensor(slope)")
       .rule("... -> ..., ...")
       .intermediate("slope")

@@ -1,6 +1,7 @@
 """Runtimes, the look-up of ops, reloading, and life inside a process."""
 
 import gc
+import json
 import os
 import pickle
 import shutil
@@ -190,6 +191,30 @@ def test_einsum_takes_numpys_argument_order():
     assert_allclose(out, a @ b)
     with pytest.raises(opdock.Error, match="expected an equation"):
         opdock.einsum([a, b], "ij,jk->ik")
+
+
+def test_a_profile_has_the_calls_and_copies_of_its_block_alone(runtime, probe, tmp_path):
+    x = np.zeros((3, 4))
+    with runtime.profile() as profile:
+        probe.scale(x.T)
+        probe.scale(x)
+    probe.square(x)
+
+    assert "probe.scale" in profile.table()
+    assert "probe.square" not in profile.table()
+    profile.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert sorted(event["cat"] for event in events) == ["call", "call", "copy"]
+    with pytest.raises(opdock.Error, match="missing"):
+        profile.save_trace(tmp_path / "missing/trace.json")
+
+
+def test_a_profile_needs_a_block_of_its_own(runtime):
+    profile = runtime.profile()
+    with pytest.raises(opdock.Error, match="nothing has been recorded"):
+        profile.table()
+    with profile, pytest.raises(opdock.Error, match="call profile"), profile:
+        pass
 
 
 def test_importing_loads_no_library_and_starts_nothing(run_python):

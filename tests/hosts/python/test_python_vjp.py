@@ -78,7 +78,7 @@ def test_a_backward_op_with_a_backward_op_is_differentiable(probe):
 
 def test_an_in_place_op_gets_the_gradient_of_what_it_wrote_over(probe):
     x = X.copy()
-    out, pullback = vjp(probe.times_, x, x)
+    out, pullback = vjp(probe.grow_, x, x)
     assert out is x
     assert_array_equal(x, X**2)
     assert_array_equal(pullback(G), [G * X, G * X])
@@ -108,6 +108,7 @@ def test_a_missing_gradient_is_never_zeros(probe):
     ("call", "message"),
     [
         (lambda p: vjp(len, X), "expected an op"),
+        (lambda p: vjp(p.scale_, X.copy()), "try the op that is not in place"),
         (lambda p: vjp(p.scale, "x"), "probe.scale: x: expected an array"),
         (lambda p: vjp(p.scale, X, out=X), "only a plain call takes out="),
         (lambda p: vjp(p.scale, X, wrt="factor"), "wrt: no argument is named 'factor'; .*: x$"),
