@@ -17,7 +17,7 @@ from dev.process import say
 UNIT_SUFFIXES = (".c", ".cc")
 
 # Clang stops at these instead of ignoring them.
-_GCC_ONLY_FLAGS = re.compile(r" -f(no-gnu-unique|tree-[\w-]+|vect-cost-model=[\w-]+)")
+_GCC_ONLY_FLAGS = re.compile(r" -f(no-gnu-unique|sched[\w-]+|tree-[\w-]+|vect-cost-model=[\w-]+)")
 
 
 def check(files: Sequence[Path]) -> bool:

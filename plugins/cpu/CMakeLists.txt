@@ -5,16 +5,20 @@ if(NOT dnnl_FOUND OR NOT hwy_FOUND OR NOT DNNL_CPU_THREADING_RUNTIME STREQUAL "T
   return()
 endif()
 
+set(vector_sources simd/folds.cc simd/formulas.cc simd/moves.cc simd/rows.cc)
 opdock_add_plugin(cpu SOURCES
   plugin.cc reduce.cc transpose.cc
   kernels/activations.cc kernels/arithmetic.cc kernels/copies.cc kernels/layer_norm.cc
   kernels/reductions.cc kernels/softmax.cc
-  simd/folds.cc simd/formulas.cc simd/moves.cc simd/rows.cc)
+  ${vector_sources})
 # Vector code is compiled for these instruction sets, and the best is chosen when it runs. Each of
 # Highway's others would add to the build and gain nothing for floats.
 set(targets HWY_AVX3 HWY_AVX2 HWY_SSE2 HWY_NEON_WITHOUT_AES HWY_EMU128)
 list(JOIN targets | targets)
 target_compile_definitions(cpu PRIVATE "HWY_DISABLED_TARGETS=(~(${targets}))")
+# Without these GCC leaves independent polynomials one after another, and the processor waits on each.
+set_source_files_properties(${vector_sources} PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 target_include_directories(cpu PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
 target_link_libraries(cpu PRIVATE DNNL::dnnl hwy::hwy)
 opdock_install_target(cpu lib/opdock/plugins)
