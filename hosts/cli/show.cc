@@ -3,6 +3,7 @@
 #include <opdock/host.h>
 
 #include <iostream>
+#include <utility>
 
 #include "hosts/cli/op_info.h"
 #include "hosts/cli/op_json.h"
@@ -11,6 +12,7 @@ namespace opdock::cli {
 namespace {
 
 constexpr size_t key_width = 14;
+constexpr size_t line_width = 100;
 
 // Prints nothing for an empty value.
 void print_field(std::string key, std::string_view value) {
@@ -33,23 +35,24 @@ std::string names_with(const OpdockOpInfo& op, uint32_t flag) {
   return names;
 }
 
-// Neighbours that differ only in their keys share a line.
+// Neighbours that differ only in their keys share a heading.
 void print_kernels(const OpdockOpInfo& op) {
   std::string heading;
   std::string keys;
-  const auto flush = [&] {
-    print_field("kernels", heading);
-    print_field("", keys.empty() ? keys : "  " + keys);
-    keys.clear();
-  };
+  const auto end_line = [&] { print_field("", std::exchange(keys, {})); };
   for (const OpdockKernelInfo* kernel : kernels_of(op)) {
+    const std::string_view key = kernel->key;
     const std::string source = text(kernel->label, *kernel->label != '\0' ? ", " : "", "priority ",
                                     kernel->priority, ", from ", kernel->file);
-    if (source != heading) flush();
-    heading = source;
-    keys += text(keys.empty() ? "" : "; ", kernel->key);
+    if (source != heading) {
+      end_line();
+      print_field(heading.empty() ? "kernels" : "", source);
+      heading = source;
+    }
+    if (key_width + keys.size() + 2 + key.size() > line_width) end_line();
+    keys += text(keys.empty() ? "  " : "; ", key);
   }
-  flush();
+  end_line();
 }
 
 }  // namespace

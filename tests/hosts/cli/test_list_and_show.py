@@ -65,6 +65,14 @@ def test_show_prints_the_schema_doc_rule_gradient_and_kernels(cli, stage):
         assert part in text
 
 
+def test_show_wraps_many_kernels_and_loses_none(cli, ops):
+    block = cli("show", "add").stdout.partition("\nkernels")[2]
+    lines = [line for line in block.splitlines() if "priority" not in line]
+    assert max(map(len, lines)) <= 100
+    keys = [key for line in lines for key in line.strip().split("; ")]
+    assert keys == [kernel["key"] for kernel in ops["add"]["kernels"]]
+
+
 def test_show_as_json_is_the_entry_of_the_list(cli, ops_plugin, ops):
     shown = cli("show", "test.pair", "--json", "-p", ops_plugin).stdout
     assert strict_json(shown) == ops["test.pair"]

@@ -3,8 +3,10 @@
 import json
 import os
 import resource
+import select
 import shutil
 import stat
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +172,23 @@ def test_without_files_a_summary_is_printed(run, array, summary):
     assert run("test.copy", "x=in.npy").stdout == f"out: {summary}\n"
 
 
+def test_an_output_that_is_not_produced_is_said_to_be_so(run, refusal):
+    np.save("rate.npy", np.float32(0.5))
+    words = ["sgd_", "param=x.npy", "learning_rate=rate.npy", "grad=x.npy"]
+    assert "master_param_out: not produced" in run(*words).stdout
+    assert "not produce master_param_out" in refusal(*words, "-o", "a.npy", "-o", "b.npy")
+    run(*words, "-o", "param_out=a.npy")
+    assert_array_equal(np.load("a.npy"), X / 2)
+
+
+def test_selected_rows_have_a_summary_but_no_file(run, refusal):
+    np.save("ids.npy", [4, 0])
+    np.save("table.npy", np.ones((5, 3), "f"))
+    words = ["embedding_grad", "x=ids.npy", "weight=table.npy", "out_grad=x.npy", "sparse=true"]
+    assert run(*words).stdout == "weight_grad: float32 [2, 3], selected from 5 rows\n"
+    assert "selected rows" in refusal(*words, "-o", "out.npy")
+
+
 def test_the_summary_has_each_visible_output_and_each_item_of_a_list(run):
     def names(*arguments):
         return [line.split(":")[0] for line in run(*arguments).stdout.splitlines()[::2]]
@@ -233,6 +252,27 @@ def test_a_write_that_fails_halfway_leaves_the_old_file(run, refusal):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2**21, 2**21)),
     )
     assert "can't write 'w.npy': File too large" in message
+
+
+def test_files_already_replaced_are_put_back_if_a_later_one_cannot_be(run):
+    # The program drafts its files, writes to the pipe, and then moves the drafts into place. A
+    # tensor too large for the pipe holds it there while the last file's name becomes a directory.
+    np.save("big.npy", np.ones((4, 2**19), "f"))
+    os.mkfifo("pipe")
+    before = Path("w.npy").read_bytes()
+    words = ["split_with_num", "x=big.npy", "num=4", "axis=0", "-o", "w.npy,new.npy,last,pipe"]
+    with (
+        ThreadPoolExecutor() as pool,
+        open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe,
+    ):
+        result = pool.submit(run, *words, status=1)
+        assert select.select([pipe], [], [], 120)[0]
+        os.mkdir("last")
+        os.set_blocking(pipe.fileno(), True)
+        pipe.read()
+    assert "can't write 'last'" in result.result().stderr
+    assert Path("w.npy").read_bytes() == before
+    assert sorted(os.listdir()) == ["big.npy", "last", "pipe", "w.npy", "x.npy"]
 
 
 def test_a_replaced_file_keeps_its_permissions_and_a_link_is_followed(run, folder):
