@@ -20,7 +20,7 @@ template <size_t N, class Result>
   const auto& steps = loop.inner().strides;
   const bool gathers = std::ranges::any_of(steps, [](int64_t step) { return step < 0 || step > 1; });
   const int64_t most = gathers ? gather_capacity : loop.size();
-  parallel_runs(ctx, loop, grain_for(cost), [&](const auto& at, int64_t count) {
+  parallel_runs(ctx, loop, grain_for(loop.size(), cost), [&](const auto& at, int64_t count) {
     std::array<std::array<float, gather_capacity>, N> buffers;
     for (int64_t i = 0; i < count; i += most) {
       const int64_t size = std::min(most, count - i);

@@ -38,8 +38,9 @@ class Pass {
     const int64_t count = results.size();
     const int64_t band = by_bands_ ? std::min(band_width, results.inner().size) : 1;
     const int64_t bands = pieces_in(count, band);
-    const int64_t grain = grain_for(band * std::min(elements_.size(), chunk_length_));
-    ctx.parallel_for(chunks() * bands, grain, [&](int64_t begin, int64_t end) {
+    const int64_t items = chunks() * bands;
+    const int64_t grain = grain_for(items, band * std::min(elements_.size(), chunk_length_));
+    ctx.parallel_for(items, grain, [&](int64_t begin, int64_t end) {
       for (int64_t chunk = begin / bands; chunk * bands < end; ++chunk) {
         const int64_t first = std::max<int64_t>(begin - chunk * bands, 0) * band;
         const int64_t last = std::min((end - chunk * bands) * band, count);

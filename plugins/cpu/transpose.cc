@@ -79,7 +79,8 @@ void for_each_tile(const Context& ctx, const Planes& planes, int64_t widest, int
     };
     planes.starts.for_each_run(begin / per_plane, pieces_in(end, per_plane), run);
   };
-  ctx.parallel_for(planes.starts.size() * per_plane, grain_for(width * height), piece);
+  const int64_t tiles = planes.starts.size() * per_plane;
+  ctx.parallel_for(tiles, grain_for(tiles, width * height), piece);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ class Case:
         return f"{self.op}{'_grad' * self.backward}({shapes}{attributes})"
 
     def inputs(self):
+        """Each peer copies them, to have them in memory from its own allocator."""
         random = np.random.default_rng(zlib.crc32(self.name.encode()))
         return [random.standard_normal(shape, np.float32) for shape in self.shapes]
 
@@ -65,7 +66,8 @@ CASES = [
 def in_opdock(case):
     import opdock
 
-    op, arguments, attributes = opdock.ops[case.op], case.inputs(), case.attributes
+    op, attributes = opdock.ops[case.op], case.attributes
+    arguments = [opdock.ops.cast(x, "float32") for x in case.inputs()]
     if case.op == "concat":
         arguments = [arguments]
     if case.op == "layer_norm":
@@ -73,7 +75,7 @@ def in_opdock(case):
     if not case.backward:
         return lambda: op(*arguments, **attributes)
     out, pullback = opdock.vjp(op, *arguments, **attributes)
-    out_grad = gradient_for(out.shape)
+    out_grad = opdock.ops.cast(gradient_for(out.shape), "float32")
     return lambda: pullback(out_grad)
 
 
@@ -93,7 +95,6 @@ def in_pytorch(case):
         "concat": lambda *x, axis: torch.cat(x, axis),
         "matmul": torch.matmul,
     }[case.op]
-    # A copy has the alignment of PyTorch's own allocator.
     inputs = [torch.tensor(x, requires_grad=case.backward) for x in case.inputs()]
     if not case.backward:
         return lambda: function(*inputs, **case.attributes)

@@ -40,7 +40,7 @@ void for_each_section(const Context& ctx, const List<Section>& sections, int64_t
                       const TensorView& whole, const Body& body) {
   const auto count = static_cast<int64_t>(sections.size());
   const bool are_many = count >= 8 * ctx.thread_count();
-  const int64_t grain = are_many ? grain_for(whole.numel() / count) : count;
+  const int64_t grain = are_many ? grain_for(count, whole.numel() / count) : count;
   ctx.parallel_for(count, grain, [&](int64_t begin, int64_t end) {
     int64_t start = 0;
     for (int64_t i = 0; i < end; ++i) {

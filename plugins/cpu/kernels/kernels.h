@@ -5,7 +5,8 @@
 
 namespace opdock::cpu {
 
-// `args` names the arguments that the kernel takes, if it does not take them all.
+// `args` names the arguments that the kernel takes, if it does not take them all. It must take
+// every attribute that has a default, needed or not, or it serves only the calls that leave it alone.
 inline KernelOptions tuned(const char* args = nullptr) {
   return KernelOptions().priority(10).label("highway").args(args);
 }

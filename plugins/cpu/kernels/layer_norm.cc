@@ -22,12 +22,13 @@ Line line_or(const Weight& weight, const float* otherwise) {
   return weight ? Line{weight->data()} : Line{otherwise, true};
 }
 
-void layer_norm(Context& ctx, In<float> x, Weight scale, Weight bias, float epsilon, Out<float> out,
+void layer_norm(Context& ctx, In<float> x, Weight scale, Weight bias, float epsilon, int /*begin_norm_axis*/, Out<float> out,
                 Out<float> means, Out<float> variances) {
-  const int64_t width = x.numel() / means.numel();
+  const int64_t rows = means.numel();
+  const int64_t width = x.numel() / rows;
   const Normalization norm{width, epsilon, line_or(scale, &one), line_or(bias, &zero)};
   const auto normalize = row_routines().layer_norm;
-  ctx.parallel_for(means.numel(), grain_for(width * row_cost), [&](int64_t begin, int64_t end) {
+  ctx.parallel_for(rows, grain_for(rows, width * row_cost), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const Moments moments = normalize(out.data() + row * width, x.data() + row * width, norm);
       means.data()[row] = moments.mean;
@@ -52,7 +53,7 @@ void add_up(const Context& ctx, const float* parts, int64_t count, const Gradien
 // Rows go in groups of a fixed size, each with its own part of the gradients of scale and bias. So
 // x is read from memory once, and the sums don't depend on the number of threads.
 void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, In<float> variances,
-                     In<float> out_grad, float epsilon, Gradient x_grad, Gradient scale_grad,
+                     In<float> out_grad, float epsilon, int /*begin_norm_axis*/, Gradient x_grad, Gradient scale_grad,
                      Gradient bias_grad) {
   const int64_t rows = means.numel();
   const int64_t width = x.numel() / std::max<int64_t>(rows, 1);
@@ -83,7 +84,7 @@ void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, I
       }
     }
   };
-  const int64_t grain = grain_for(group_size * width * row_cost);
+  const int64_t grain = grain_for(groups, group_size * width * row_cost);
   ctx.parallel_for(groups, grain, [&](int64_t begin, int64_t end) {
     for (int64_t group = begin; group < end; ++group) do_group(group);
   });
@@ -94,9 +95,9 @@ void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, I
 }  // namespace
 
 void register_layer_norm(PluginBuilder& plugin) {
-  plugin.extend("layer_norm").kernel(layer_norm, tuned("x, scale, bias, epsilon"));
+  plugin.extend("layer_norm").kernel(layer_norm, tuned());
   plugin.extend("layer_norm_grad")
-      .kernel(layer_norm_grad, tuned("x, scale, mean, variance, out_grad, epsilon"));
+      .kernel(layer_norm_grad, tuned("x, scale, mean, variance, out_grad, epsilon, begin_norm_axis"));
 }
 
 }  // namespace opdock::cpu

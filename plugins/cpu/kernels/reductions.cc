@@ -23,13 +23,17 @@ Constant length_of(const TensorView& x, const TensorView& results) {
   return Constant(static_cast<float>(length));
 }
 
-template <Reducer reducer>
-void reduction(Context& ctx, StridedIn<float> x, Axes axes, Out<float> out) {
-  reduce(ctx, reducer, Spread(out.data(), x, set_of(axes, x)), x);
+void sum(Context& ctx, StridedIn<float> x, Axes axes, DType /*dtype*/, bool /*keepdim*/,
+         Out<float> out) {
+  reduce(ctx, Reducer::sum, Spread(out.data(), x, set_of(axes, x)), x);
 }
 
-void mean(Context& ctx, StridedIn<float> x, Axes axes, Out<float> out) {
-  reduction<Reducer::sum>(ctx, x, axes, out);
+void max(Context& ctx, StridedIn<float> x, Axes axes, bool /*keepdim*/, Out<float> out) {
+  reduce(ctx, Reducer::max, Spread(out.data(), x, set_of(axes, x)), x);
+}
+
+void mean(Context& ctx, StridedIn<float> x, Axes axes, bool keepdim, Out<float> out) {
+  sum(ctx, x, axes, out.dtype(), keepdim, out);
   map(ctx, formulas().divide, out, out, length_of(x, out));
 }
 
@@ -38,18 +42,18 @@ void spread_over(const Context& ctx, const Out<float>& x_grad, Axes axes, const 
   copy_strided(ctx, loop_over(x_grad, spread), x_grad.data(), values);
 }
 
-void sum_grad(Context& ctx, In<float> out_grad, Axes axes, Out<float> x_grad) {
+void sum_grad(Context& ctx, In<float> out_grad, Axes axes, bool /*keepdim*/, DType /*dtype*/, Out<float> x_grad) {
   spread_over(ctx, x_grad, axes, out_grad.data());
 }
 
-void mean_grad(Context& ctx, In<float> out_grad, Axes axes, Out<float> x_grad) {
+void mean_grad(Context& ctx, In<float> out_grad, Axes axes, bool /*keepdim*/, Out<float> x_grad) {
   const Flat shares(ctx.scratch<float>(out_grad.numel()), out_grad.numel());
   map(ctx, formulas().divide, shares, Flat(out_grad), length_of(x_grad, out_grad));
   spread_over(ctx, x_grad, axes, shares.data());
 }
 
 // x_grad first holds 1 at each maximum, so that summing it counts them.
-void max_grad(Context& ctx, StridedIn<float> x, In<float> out, In<float> out_grad, Axes axes,
+void max_grad(Context& ctx, StridedIn<float> x, In<float> out, In<float> out_grad, Axes axes, bool /*keepdim*/,
               Out<float> x_grad) {
   const AxisSet reduced = set_of(axes, x);
   map(ctx, formulas().equals, x_grad, x, Spread(out.data(), x, reduced));
@@ -63,12 +67,12 @@ void max_grad(Context& ctx, StridedIn<float> x, In<float> out, In<float> out_gra
 }  // namespace
 
 void register_reductions(PluginBuilder& plugin) {
-  plugin.extend("sum").kernel(reduction<Reducer::sum>, tuned("x, axis"));
-  plugin.extend("sum_grad").kernel(sum_grad, tuned("out_grad, axis"));
-  plugin.extend("mean").kernel(mean, tuned("x, axis"));
-  plugin.extend("mean_grad").kernel(mean_grad, tuned("out_grad, axis"));
-  plugin.extend("max").kernel(reduction<Reducer::max>, tuned("x, axis"));
-  plugin.extend("max_grad").kernel(max_grad, tuned("x, out, out_grad, axis"));
+  plugin.extend("sum").kernel(sum, tuned());
+  plugin.extend("sum_grad").kernel(sum_grad, tuned("out_grad, axis, keepdim, dtype"));
+  plugin.extend("mean").kernel(mean, tuned());
+  plugin.extend("mean_grad").kernel(mean_grad, tuned("out_grad, axis, keepdim"));
+  plugin.extend("max").kernel(max, tuned());
+  plugin.extend("max_grad").kernel(max_grad, tuned());
 }
 
 }  // namespace opdock::cpu

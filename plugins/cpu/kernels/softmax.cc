@@ -21,7 +21,8 @@ template <class Body>
 void for_each_row(const Context& ctx, const TensorView& x, int axis, int64_t cost,
                   const Body& body) {
   const int64_t width = length_along(x, axis);
-  ctx.parallel_for(x.numel() / width, grain_for(width * cost), [&](int64_t begin, int64_t end) {
+  const int64_t rows = x.numel() / width;
+  ctx.parallel_for(rows, grain_for(rows, width * cost), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) body(row * width, width);
   });
 }

@@ -33,8 +33,13 @@ def plugins(stage):
 
 
 @pytest.fixture(scope="module")
-def best_ops(plugins):
-    return opdock.Runtime([plugins], threads=3, isolated=True).ops
+def runtime(plugins):
+    return opdock.Runtime([plugins], threads=3, isolated=True)
+
+
+@pytest.fixture(scope="module")
+def best_ops(runtime):
+    return runtime.ops
 
 
 @pytest.fixture(scope="module", params=TARGETS)
@@ -69,13 +74,29 @@ def check(op, reference, *args, tolerance=2e-6):
         assert_close(grad, value, tolerance)
 
 
-TUNED = """add subtract multiply divide scale relu gelu silu sum mean max softmax layer_norm
-transpose concat""".split()
+X = np.ones((2, 4, 6), np.float32)
+# No attribute has its default, for a kernel that does not take one serves only that value.
+CALLS = {
+    **dict.fromkeys(["add", "subtract", "multiply", "divide"], (X, X[0])),
+    **dict.fromkeys(["relu", "silu"], (X,)),
+    **dict.fromkeys(["mean", "max"], (X, [1], True)),
+    "sum": (X, [1], "float32", True),
+    "scale": (X, 2, 3, False),
+    "gelu": (X, True),
+    "softmax": (X, 1),
+    "layer_norm": (X, X[0, 0], X[0, 0], 1e-3, 2),
+    "transpose": (X, [2, 0, 1]),
+    "concat": ([X, X], 1),
+}
 
 
-@pytest.mark.parametrize("name", [*TUNED, *(f"{name}_grad" for name in TUNED), "split", "sgd_"])
-def test_the_op_has_a_tuned_kernel(best_ops, name):
-    assert "highway" in best_ops[name].__doc__
+@pytest.mark.parametrize("name", CALLS)
+def test_tuned_kernels_serve_the_op_and_its_gradient(runtime, name):
+    with runtime.profile() as profile:
+        out, pullback = opdock.vjp(runtime.ops[name], *CALLS[name])
+        pullback(out)
+    served = {row.split()[0] for row in profile.table().splitlines() if "highway" in row}
+    assert served == {name, f"{name}_grad"}
 
 
 UNARY = {
