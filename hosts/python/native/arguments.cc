@@ -54,6 +54,12 @@ bool is_list(nb::handle object) {
 
 double size_of(int64_t number) { return std::max(1.0, std::abs(static_cast<double>(number))); }
 
+// Field by field: copying a Value that has only just been put together stalls the processor.
+void store(const Operand& operand, Value& value) {
+  value.type = OPDOCK_VALUE_TENSOR;
+  value.as.tensor = &operand;
+}
+
 }  // namespace
 
 Arguments::~Arguments() {
@@ -105,7 +111,7 @@ Span<Value> Arguments::convert() {
     for (size_t i = 0; i < values.size(); ++i) {
       if (!objects_[i] || objects_[i].is_none()) continue;
       name = schema_.parameters[i].info->name;
-      values[i] = convert(schema_.parameters[i], objects_[i]);
+      convert(schema_.parameters[i], objects_[i], values[i]);
     }
   };
   blaming([&] { return text(schema_.info->name, ": ", name); }, convert_all);
@@ -124,20 +130,23 @@ Value Arguments::convert_list(nb::handle object, const ConvertItem& convert_item
   }
   size_t i = 0;
   const auto convert_all = [&] {
-    for (; i < items.size(); ++i) items[i] = convert_item(list_items_[first + i]);
+    for (; i < items.size(); ++i) convert_item(list_items_[first + i], items[i]);
   };
   blaming([&] { return text("item ", i); }, convert_all);
   return Value::list(items);
 }
 
-Value Arguments::convert(const Parameter& parameter, nb::handle object) {
+void Arguments::convert(const Parameter& parameter, nb::handle object, Value& value) {
   const OpdockArgInfo& info = *parameter.info;
-  const auto convert_item = [&](nb::handle item) {
-    return info.type == OPDOCK_VALUE_TENSOR ? convert_tensor(parameter, item)
-                                            : convert_attribute(info, item);
+  const auto convert_item = [&](nb::handle item, Value& place) {
+    if (info.type != OPDOCK_VALUE_TENSOR) {
+      place = convert_attribute(info, item);
+    } else if (!item.is_none()) {
+      store(convert_tensor(parameter, item), place);
+    }
   };
-  return (info.flags & OPDOCK_ARG_LIST) != 0 ? convert_list(object, convert_item)
-                                             : convert_item(object);
+  if ((info.flags & OPDOCK_ARG_LIST) == 0) return convert_item(object, value);
+  value = convert_list(object, convert_item);
 }
 
 Operand& Arguments::add_operand(nb::handle object) {
@@ -146,8 +155,7 @@ Operand& Arguments::add_operand(nb::handle object) {
   return *operand;
 }
 
-Value Arguments::convert_tensor(const Parameter& parameter, nb::handle object) {
-  if (object.is_none()) return {};
+const Operand& Arguments::convert_tensor(const Parameter& parameter, nb::handle object) {
   Operand& operand = add_operand(object);
   operand.is_written = parameter.is_written;
   writes_ |= parameter.is_written;
@@ -155,7 +163,7 @@ Value Arguments::convert_tensor(const Parameter& parameter, nb::handle object) {
     if (is_python_number(object) && !parameter.is_written && !parameter.is_viewed) {
       operand.number = to_attribute(OPDOCK_VALUE_SCALAR, object, arena_);
       has_numbers_ = true;
-      return TensorView(&operand);
+      return operand;
     }
     if (!nb::isinstance<OpdockMetaTensor>(object)) {
       fail_expected("an array, such as numpy.asarray makes", object);
@@ -176,7 +184,7 @@ Value Arguments::convert_tensor(const Parameter& parameter, nb::handle object) {
   if (influence(&operand) > influence(like_)) like_ = &operand;
   if (stream_ == nullptr) stream_ = operand.stream;
   for (int axis = 0; axis < operand.rank; ++axis) work_ *= size_of(operand.shape[axis]);
-  return TensorView(&operand);
+  return operand;
 }
 
 Value Arguments::convert_attribute(const OpdockArgInfo& info, nb::handle object) {
@@ -210,21 +218,21 @@ void Arguments::place_numbers() {
   }
 }
 
-Value Arguments::convert_output(const OpdockArgInfo& output, nb::handle object) {
-  const auto convert_item = [&](nb::handle item) -> Value {
-    if (item.is_none()) return {};
+void Arguments::convert_output(const OpdockArgInfo& output, nb::handle object, Value& value) {
+  const auto convert_item = [&](nb::handle item, Value& place) {
+    if (item.is_none()) return;
     Operand& operand = add_operand(item);
     operand.is_written = writes_ = true;
     if (!borrow_array(operand)) fail_expected("an array", item);
     if (like_ == nullptr) like_ = &operand;
     if (stream_ == nullptr) stream_ = operand.stream;
-    return TensorView(&operand);
+    store(operand, place);
   };
-  const bool is_several = (output.flags & OPDOCK_ARG_LIST) != 0 && !object.is_none();
-  Value value;
-  blaming([&] { return text(schema_.info->name, ": output ", output.name); },
-          [&] { value = is_several ? convert_list(object, convert_item) : convert_item(object); });
-  return value;
+  const auto convert_all = [&] {
+    if ((output.flags & OPDOCK_ARG_LIST) == 0) return convert_item(object, value);
+    if (!object.is_none()) value = convert_list(object, convert_item);
+  };
+  blaming([&] { return text(schema_.info->name, ": output ", output.name); }, convert_all);
 }
 
 void Arguments::finish_writing() const {

@@ -30,7 +30,7 @@ class Arguments {
   // Each tensor among the values is an Operand.
   Span<Value> convert();
   // A tensor, or a list of them, to write to. None stands for one that the op allocates.
-  Value convert_output(const OpdockArgInfo& output, nb::handle object);
+  void convert_output(const OpdockArgInfo& output, nb::handle object, Value& value);
   void finish_writing() const;
 
   // The argument whose kind of array the results take; None for NumPy.
@@ -45,8 +45,8 @@ class Arguments {
 
  private:
   size_t find_parameter(PyObject* keyword) const;
-  Value convert(const Parameter& parameter, nb::handle object);
-  Value convert_tensor(const Parameter& parameter, nb::handle object);
+  void convert(const Parameter& parameter, nb::handle object, Value& value);
+  const Operand& convert_tensor(const Parameter& parameter, nb::handle object);
   Value convert_attribute(const OpdockArgInfo& info, nb::handle object);
   template <class ConvertItem>
   Value convert_list(nb::handle object, const ConvertItem& convert_item);

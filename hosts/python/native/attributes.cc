@@ -98,12 +98,12 @@ int64_t to_int(nb::handle object) {
 }
 
 DType to_dtype(nb::handle object) {
-  const nb::object parts = parse_dtype(object);
+  const auto parts = nb::cast<nb::tuple>(parse_dtype(object));
   return OpdockDType{nb::cast<uint8_t>(parts[0]), nb::cast<uint8_t>(parts[1]), 1};
 }
 
 Device to_device(nb::handle object) {
-  const nb::object parts = parse_device(object);
+  const auto parts = nb::cast<nb::tuple>(parse_device(object));
   return Device(nb::cast<int32_t>(parts[0]), nb::cast<int32_t>(parts[1]));
 }
 

@@ -96,7 +96,7 @@ class Call {
     return (schema_.info->outputs[index]->flags & OPDOCK_ARG_LIST) != 0;
   }
   void write_to(size_t index, nb::handle object) {
-    outputs[index] = arguments.convert_output(*schema_.info->outputs[index], object);
+    arguments.convert_output(*schema_.info->outputs[index], object, outputs[index]);
   }
 
   OpHandle& op_;

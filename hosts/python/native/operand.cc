@@ -21,6 +21,8 @@ void release_object(void* object) {
 
 }  // namespace
 
+const OpdockTensor Operand::blank{.device = Device::cpu(), .struct_size = sizeof(OpdockTensor)};
+
 bool borrow_array(Operand& operand) {
   if (borrow_numpy(operand)) return true;
   if (const TensorHandle* handle = TensorHandle::of(operand.object)) {

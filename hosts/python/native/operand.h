@@ -18,10 +18,7 @@ enum class Origin {
 
 // The description of a Python object's memory, which stays valid as long as the Operand lives.
 struct Operand : OpdockTensor {
-  explicit Operand(nb::handle passed) : OpdockTensor{}, object(nb::borrow(passed)) {
-    struct_size = sizeof(OpdockTensor);
-    device = Device::cpu();
-  }
+  explicit Operand(nb::handle passed) : OpdockTensor(blank), object(nb::borrow(passed)) {}
   Operand(const Operand&) = delete;
   Operand& operator=(const Operand&) = delete;
 
@@ -33,6 +30,9 @@ struct Operand : OpdockTensor {
     shape = own_shape;
     strides = own_strides;
   }
+
+  // A scalar on the CPU. Copying it is quicker than the instruction that would clear the fields.
+  static const OpdockTensor blank;
 
   nb::object object;  // what the caller passed
   nb::object memory;  // what keeps `data` alive, if `object` doesn't

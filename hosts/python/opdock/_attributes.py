@@ -36,13 +36,13 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
-@functools.lru_cache(typed=True)
+@functools.lru_cache
 def parse_dtype(dtype: Any) -> tuple[int, int]:
     """The type code and the bits."""
     return _DTYPES[dtype_name(dtype)]
 
 
-@functools.lru_cache(typed=True)
+@functools.lru_cache
 def parse_device(device: Any) -> tuple[int, int]:
     """The type and the index of "cpu", "cuda:1", "device12", or whatever prints as one of those."""
     import re

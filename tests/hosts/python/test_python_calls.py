@@ -272,3 +272,21 @@ def test_other_threads_run_while_a_kernel_waits(probe, size):
     thread.start()
     assert probe.meet(flags) == 1
     thread.join()
+
+
+def test_tiny_calls_keep_the_gil(probe):
+    for _ in range(10_000):  # until one has been seen to end at once
+        probe.scale(X)
+    go, ran = threading.Event(), []
+    thread = threading.Thread(target=lambda: (go.wait(), ran.append(True)))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        thread.start()
+        go.set()
+        for _ in range(10_000):
+            probe.scale(X)
+        assert not ran
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
