@@ -1,2 +1,3 @@
+add_subdirectory(common/einsum)
 add_subdirectory(standard)
 add_subdirectory(cpu)
