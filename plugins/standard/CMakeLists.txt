@@ -6,7 +6,8 @@ list(TRANSFORM families APPEND .yaml OUTPUT_VARIABLE definitions)
 list(TRANSFORM families APPEND .cc OUTPUT_VARIABLE sources)
 
 opdock_add_plugin(standard VERSION ${PROJECT_VERSION} GLOBAL_NAMESPACE
-  YAML ${definitions}
+  YAML ${definitions} contraction/contraction.yaml
   SOURCES ${sources} loops/copy.cc loops/reduce.cc)
 target_include_directories(standard PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
 opdock_install_target(standard lib/opdock/plugins)
+add_subdirectory(contraction)

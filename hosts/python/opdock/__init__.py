@@ -20,9 +20,12 @@ from opdock._tensor import Tensor
 from opdock._vjp import vjp
 
 if TYPE_CHECKING:
+    from opdock._einsum_path import EinsumPath, EinsumStep, einsum_path
     from opdock._infer import Meta, infer
 
 __all__ = [
+    "EinsumPath",
+    "EinsumStep",
     "Error",
     "Meta",
     "Namespace",
@@ -32,6 +35,7 @@ __all__ = [
     "Tensor",
     "default_runtime",
     "einsum",
+    "einsum_path",
     "infer",
     "load",
     "ops",
@@ -49,6 +53,9 @@ einsum = default_runtime.einsum
 
 # These take longer to import than all the rest together.
 _IMPORTED_ON_USE = {"Meta": "opdock._infer", "infer": "opdock._infer"}
+_IMPORTED_ON_USE |= dict.fromkeys(
+    ["EinsumPath", "EinsumStep", "einsum_path"], "opdock._einsum_path"
+)
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,72 @@
+"""How an einsum would be computed."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+
+from opdock._errors import Error
+from opdock._runtime import Runtime, default_runtime
+
+
+@dataclass(frozen=True)
+class EinsumStep:
+    """One contraction. Operands are numbered from 0, and each step's result takes the next number.
+
+    `equation` leaves out the axes of size 1 and those that are broadcast, and calls the axes of an
+    ellipsis <0>, <1> and so on.
+    """
+
+    __module__ = "opdock"
+
+    operands: tuple[int, ...]
+    equation: str
+    multiply_adds: int
+    result_bytes: int
+    kernel: str
+
+
+@dataclass(frozen=True, repr=False)
+class EinsumPath:
+    """The steps of an einsum. It prints as a table.
+
+    `peak_bytes` is the memory that they need beside the operands and the result.
+    """
+
+    __module__ = "opdock"
+
+    steps: tuple[EinsumStep, ...]
+    peak_bytes: int
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(step.multiply_adds for step in self.steps)
+
+    def __repr__(self) -> str:
+        rows = [("operands", "equation", "multiply-adds", "result bytes", "kernel")]
+        for step in self.steps:
+            operands = ", ".join(map(str, step.operands))
+            counts = f"{step.multiply_adds:,}", f"{step.result_bytes:,}"
+            rows.append((operands, step.equation, *counts, step.kernel))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        layout = "{{:<{}}}  {{:<{}}}  {{:>{}}}  {{:>{}}}  {{}}".format(*widths)
+        total = f"{self.multiply_adds:,} multiply-adds; at most {self.peak_bytes:,} temporary bytes"
+        return "\n".join([*(layout.format(*row) for row in rows), total])
+
+
+def einsum_path(equation: str, /, *operands: Any, runtime: Runtime | None = None) -> EinsumPath:
+    """The order, cost, memory and kernels with which `einsum(equation, *operands)` would run.
+
+    They depend on the operands' shapes, strides and dtypes, and on the runtime's plugins and
+    threads. No element is read.
+    """
+    if not isinstance(equation, str):
+        kind = type(equation).__name__
+        raise Error(f'einsum_path: expected an equation such as "ij,jk->ik" first, but got {kind}')
+    text = (runtime or default_runtime).ops["einsum_path"](operands, equation)
+    plan = json.loads(numpy.from_dlpack(text, device="cpu").tobytes())
+    steps = (EinsumStep(**{**step, "operands": tuple(step["operands"])}) for step in plan["steps"])
+    return EinsumPath(tuple(steps), plan["peak_bytes"])

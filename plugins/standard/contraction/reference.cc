@@ -1,0 +1,116 @@
+#include "standard/contraction/reference.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "common/einsum/kernels.h"
+#include "common/strided_loop.h"
+#include "standard_ops.h"
+
+namespace standard_ops {
+namespace {
+
+using opdock::Complex128;
+using opdock::Context;
+using opdock::einsum::Axis;
+using opdock::einsum::Contraction;
+using opdock::einsum::StepKernel;
+using Loop = opdock::StridedLoop<3>;
+
+template <class T>
+class ReferenceStep : public StepKernel {
+ public:
+  explicit ReferenceStep(const Contraction& step) : step_(step) {
+    for (const Axis& axis : step.axes) {
+      (axis.is_summed() ? summed_ : kept_).add_axis(axis.size, {axis.a, axis.b, axis.c});
+    }
+  }
+
+  std::string name() const override { return "reference"; }
+
+  void run(const Context& ctx, const std::byte* a, const std::byte* b, std::byte* c,
+           std::byte* /*scratch*/) const override {
+    const auto [a_step, b_step, c_step] = kept_.inner().strides;
+    const int64_t grain = std::max<int64_t>(1, (1 << 15) / summed_.size());
+    parallel_runs(ctx, kept_, grain, [&](const Loop::Offsets& at, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        reinterpret_cast<T*>(c)[at[2] + i * c_step] =
+            static_cast<T>(sum(reinterpret_cast<const T*>(a) + at[0] + i * a_step,
+                               reinterpret_cast<const T*>(b) + at[1] + i * b_step));
+      }
+    });
+  }
+
+ private:
+  using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t,
+                                 std::conditional_t<opdock::is_complex<T>, Complex128, double>>;
+
+  static Sum read(T value, [[maybe_unused]] bool conjugate) {
+    if constexpr (opdock::is_complex<T>) return conjugate ? std::conj(value) : value;
+    return value;
+  }
+
+  Sum sum(const T* a, const T* b) const {
+    const auto [a_step, b_step, c_step] = summed_.inner().strides;
+    Sum total = -Sum{};  // adding to -0 keeps the sign of a lone zero
+    summed_.for_each_run([&](const Loop::Offsets& at, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        const Sum left = read(a[at[0] + i * a_step], step_.conjugate_a);
+        total += step_.has_b ? left * read(b[at[1] + i * b_step], step_.conjugate_b) : left;
+      }
+    });
+    return total;
+  }
+
+  Contraction step_;
+  Loop kept_;
+  Loop summed_;
+};
+
+template <class T>
+using Kernels = opdock::einsum::Kernels<reference_step, T>;
+
+}  // namespace
+
+std::unique_ptr<StepKernel> reference_step(const Contraction& step, opdock::DType dtype,
+                                           int /*threads*/) {
+  // Signed and unsigned integers wrap around alike.
+  if (dtype.is_integer()) dtype.code = OPDOCK_TYPE_UINT;
+  using Computed = opdock::Types<bool, uint8_t, uint16_t, uint32_t, uint64_t, float, double,
+                                 opdock::Complex64, Complex128>;
+  std::unique_ptr<StepKernel> kernel;
+  Computed::visit(dtype,
+                  [&]<class T>(T /*type*/) { kernel = std::make_unique<ReferenceStep<T>>(step); });
+  return kernel;
+}
+
+OpdockTensor scratch_like(const Context& ctx, const opdock::TensorView& model,
+                          opdock::DType dtype) {
+  OpdockTensor tensor = *model.raw();
+  tensor.dtype = dtype;
+  tensor.data = ctx.scratch<std::byte>(model.numel() * static_cast<int64_t>(dtype.size()));
+  tensor.owner = nullptr;
+  return tensor;
+}
+
+void einsum_kernels(opdock::KernelSet& kernels) {
+  kernels.add(opdock::AllTypes{}, [](auto t) { return &Kernels<decltype(t)>::einsum; });
+}
+
+void einsum_grad_kernels(opdock::KernelSet& kernels) {
+  kernels.add(opdock::FloatTypes{} + opdock::ComplexTypes{},
+              [](auto t) { return &Kernels<decltype(t)>::einsum_grad; });
+}
+
+void einsum_path_kernels(opdock::KernelSet& kernels) { kernels.add(&Kernels<void>::einsum_path); }
+
+void matmul_kernels(opdock::KernelSet& kernels) {
+  kernels.add(opdock::AllTypes{}, [](auto t) { return &Kernels<decltype(t)>::matmul; });
+}
+
+void matmul_grad_kernels(opdock::KernelSet& kernels) {
+  kernels.add(opdock::FloatTypes{} + opdock::ComplexTypes{},
+              [](auto t) { return &Kernels<decltype(t)>::matmul_grad; });
+}
+
+}  // namespace standard_ops

@@ -1,0 +1,18 @@
+// The plain loop that runs any contraction, and with it the reference kernels.
+#pragma once
+
+#include <memory>
+
+#include "common/einsum/program.h"
+
+namespace standard_ops {
+
+// Floats are summed in double precision, integers wrap around, and for bool the sum is "or".
+std::unique_ptr<opdock::einsum::StepKernel> reference_step(const opdock::einsum::Contraction& step,
+                                                           opdock::DType dtype, int threads);
+
+// A tensor laid out as the row-major `model`, which lasts until the kernel returns.
+OpdockTensor scratch_like(const opdock::Context& ctx, const opdock::TensorView& model,
+                          opdock::DType dtype);
+
+}  // namespace standard_ops
