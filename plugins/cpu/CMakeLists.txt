@@ -22,3 +22,4 @@ set_source_files_properties(${vector_sources} PROPERTIES
 target_include_directories(cpu PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
 target_link_libraries(cpu PRIVATE DNNL::dnnl hwy::hwy)
 opdock_install_target(cpu lib/opdock/plugins)
+add_subdirectory(contraction)

@@ -1,12 +1,14 @@
 // The cpu plugin defines no op. It adds tuned float32 kernels to the standard ones.
 #include <opdock/plugin.h>
 
+#include "cpu/contraction/contractions.h"
 #include "cpu/kernels/kernels.h"
 
 OPDOCK_PLUGIN(cpu, "0.1.0", p) {
   using namespace opdock::cpu;
   register_activations(p);
   register_arithmetic(p);
+  register_contractions(p);
   register_copies(p);
   register_layer_norm(p);
   register_reductions(p);

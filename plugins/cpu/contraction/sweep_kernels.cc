@@ -1,0 +1,279 @@
+// The inner loops of contractions that are bound by memory, and of batches of tiny ones.
+#include <algorithm>
+
+#include "cpu/contraction/microkernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/contraction/sweep_kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cpu/contraction/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace opdock::cpu::HWY_NAMESPACE {
+namespace {
+
+// How a tensor lies along the lanes.
+enum class Access { none, constant, contiguous, strided };
+
+template <class E>
+HWY_NOINLINE typename E::Vector gather(const std::byte* from, int64_t stride, int64_t count) {
+  if (count == E::lanes && stride == 0) return E::broadcast(from);
+  if (stride == E::size) return E::load_some(from, count);
+  HWY_ALIGN typename E::Real lanes[E::lanes * E::parts];
+  HWY_UNROLL(32)
+  for (int64_t i = 0; i < E::lanes * E::parts; ++i) {
+    lanes[i] = i / E::parts < count ? E::reals(from + i / E::parts * stride)[i % E::parts] : 0;
+  }
+  return hn::Load(E::tag, lanes);
+}
+
+template <class E>
+HWY_NOINLINE void scatter(typename E::Vector v, std::byte* to, int64_t stride, int64_t count) {
+  if (stride == E::size) return E::store_some(v, to, count);
+  HWY_ALIGN std::byte lanes[E::vector_size];
+  E::store(v, lanes);
+  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * stride, lanes + i * E::size, E::size);
+}
+
+// The products of a and b along the lanes.
+template <class E, Access A, Access B>
+struct Terms {
+  using Vector = typename E::Vector;
+
+  explicit HWY_INLINE Terms(const Sweep& sweep)
+      : a_stride(A == Access::contiguous ? E::size : sweep.lanes.a),
+        b_stride(B == Access::contiguous ? E::size
+                 : B == Access::strided  ? sweep.lanes.b
+                                         : 0),
+        a_signs(E::conjugator(sweep.conjugate_a)),
+        b_signs(E::conjugator(sweep.conjugate_b)) {}
+
+  template <Access How>
+  static HWY_INLINE Vector read(const std::byte* from, int64_t stride, int64_t count) {
+    if constexpr (How == Access::constant) return E::broadcast(from);
+    if constexpr (How == Access::strided) return gather<E>(from, stride, count);
+    return count == E::lanes ? E::load(from) : E::load_some(from, count);
+  }
+
+  // Adds the `count` products from lane `at` on.
+  HWY_INLINE Vector add_to(Vector sum, const std::byte* a, const std::byte* b, int64_t at,
+                           int64_t count) const {
+    const Vector left = E::conjugated(read<A>(a + at * a_stride, a_stride, count), a_signs);
+    if constexpr (B == Access::none) {
+      return hn::Add(sum, left);
+    } else {
+      const Vector right = read<B>(b + at * b_stride, b_stride, count);
+      return E::multiply_add(left, E::conjugated(right, b_signs), sum);
+    }
+  }
+
+  int64_t a_stride;
+  int64_t b_stride;
+  Vector a_signs;
+  Vector b_signs;
+};
+
+// `Width` vectors of results, each of `count` lanes, from lane `at` on.
+template <class E, int Width, class TermsType>
+HWY_INLINE void map_tile(const Sweep& sweep, const TermsType& terms, const std::byte* a,
+                         const std::byte* b, std::byte* c, int64_t at, int64_t count) {
+  typename E::Vector sums[Width];
+  HWY_UNROLL(4)
+  for (int j = 0; j < Width; ++j) sums[j] = E::empty_sum();
+  for (int64_t k = 0; k < sweep.depth.size; ++k, a += sweep.depth.a, b += sweep.depth.b) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < Width; ++j) sums[j] = terms.add_to(sums[j], a, b, at + j * E::lanes, count);
+  }
+  const int64_t stride = sweep.lanes.c;
+  HWY_UNROLL(4)
+  for (int j = 0; j < Width; ++j) {
+    std::byte* const to = c + (at + j * E::lanes) * stride;
+    if (Width > 1 || (stride == E::size && count == E::lanes)) {
+      E::store(sweep.accumulates ? hn::Add(sums[j], E::load(to)) : sums[j], to);
+    } else {
+      if (sweep.accumulates) sums[j] = hn::Add(sums[j], gather<E>(to, stride, count));
+      scatter<E>(sums[j], to, stride, count);
+    }
+  }
+}
+
+// The lanes are kept.
+template <class E, Access A, Access B>
+void map(const Sweep& given, const std::byte* a, const std::byte* b, std::byte* c) {
+  const Sweep sweep = given;  // which no store can alias
+  const Terms<E, A, B> terms(sweep);
+  const int64_t size = sweep.lanes.size;
+  for (int64_t row = 0; row < sweep.rows.size; ++row) {
+    int64_t at = 0;
+    if (A != Access::strided && sweep.lanes.c == E::size) {
+      for (; at + 4 * E::lanes <= size; at += 4 * E::lanes) {
+        map_tile<E, 4>(sweep, terms, a, b, c, at, E::lanes);
+      }
+      if (at + 2 * E::lanes <= size) {
+        map_tile<E, 2>(sweep, terms, a, b, c, at, E::lanes);
+        at += 2 * E::lanes;
+      }
+    }
+    for (; at < size; at += E::lanes) {
+      map_tile<E, 1>(sweep, terms, a, b, c, at, std::min(E::lanes, size - at));
+    }
+    a += sweep.rows.a;
+    b += sweep.rows.b;
+    c += sweep.rows.c;
+  }
+}
+
+// The sum of a vector's blocks of 16 bytes.
+template <class Tag>
+HWY_INLINE auto add_blocks(Tag /*tag*/, hn::Vec<Tag> v) {
+  if constexpr (HWY_MAX_LANES_D(Tag) * sizeof(hn::TFromD<Tag>) == 16) {
+    return v;
+  } else {
+    const hn::Half<Tag> half;
+    return add_blocks(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+}
+
+// The products of one row, summed but for the lanes.
+template <class E, class TermsType>
+HWY_INLINE typename E::Vector sum_row(const Sweep& sweep, const TermsType& terms,
+                                      const std::byte* a, const std::byte* b) {
+  const int64_t size = sweep.lanes.size;
+  auto total = hn::Zero(E::tag);
+  for (int64_t k = 0; k < sweep.depth.size; ++k, a += sweep.depth.a, b += sweep.depth.b) {
+    int64_t at = 0;
+    if (size >= 4 * E::lanes) {
+      typename E::Vector sums[4] = {total, hn::Zero(E::tag), hn::Zero(E::tag), hn::Zero(E::tag)};
+      for (; at + 4 * E::lanes <= size; at += 4 * E::lanes) {
+        HWY_UNROLL(4)
+        for (int j = 0; j < 4; ++j)
+          sums[j] = terms.add_to(sums[j], a, b, at + j * E::lanes, E::lanes);
+      }
+      total = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+    }
+    for (; at + E::lanes <= size; at += E::lanes) total = terms.add_to(total, a, b, at, E::lanes);
+    if (at < size) total = terms.add_to(total, a, b, at, size - at);
+  }
+  return total;
+}
+
+// The lanes are summed. Several rows are transposed together, so that they share the last
+// additions.
+template <class E, Access A, Access B>
+void dot(const Sweep& given, const std::byte* a, const std::byte* b, std::byte* c) {
+  const Sweep sweep = given;
+  const Terms<E, A, B> terms(sweep);
+  for (int64_t row = 0; row < sweep.rows.size; row += E::per_block) {
+    const int64_t rows = std::min(E::per_block, sweep.rows.size - row);
+    typename E::Vector sums[E::per_block];
+    for (auto& sum : sums) sum = hn::Zero(E::tag);
+    for (int64_t i = 0; i < rows; ++i, a += sweep.rows.a, b += sweep.rows.b) {
+      sums[i] = sum_row<E>(sweep, terms, a, b);
+    }
+    E::transpose_blocks(sums);
+    for (int64_t i = 1; i < E::per_block; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+    typename E::Real totals[E::per_block * E::parts];
+    hn::StoreU(add_blocks(E::tag, sums[0]), hn::Full128<typename E::Real>(), totals);
+    for (int64_t i = 0; i < rows * E::parts; ++i) {
+      auto& out = E::reals(c + (row + i / E::parts) * sweep.rows.c)[i % E::parts];
+      out = sweep.accumulates ? out + totals[i] : totals[i];
+    }
+  }
+}
+
+template <class E>
+SweepKernel choose_sweep(const Axis& lanes, bool has_b) {
+  using enum Access;
+  if (lanes.is_summed()) {
+    if (!has_b) return lanes.a == E::size ? dot<E, contiguous, none> : dot<E, strided, none>;
+    const bool is_contiguous = lanes.a == E::size && lanes.b == E::size;
+    return is_contiguous ? dot<E, contiguous, contiguous> : dot<E, strided, strided>;
+  }
+  if (!has_b) {
+    if (lanes.a == 0) return map<E, constant, none>;
+    return lanes.a == E::size ? map<E, contiguous, none> : map<E, strided, none>;
+  }
+  if (lanes.a == E::size && lanes.b == E::size) return map<E, contiguous, contiguous>;
+  if (lanes.a == E::size && lanes.b == 0) return map<E, contiguous, constant>;
+  return map<E, strided, strided>;
+}
+
+// Works on as many results at once as are transposed together.
+template <class E, bool HasB>
+void lane_batch(const LaneBatch& batch, const std::byte* a, const std::byte* b, std::byte* c,
+                int64_t items, bool may_overrun) {
+  constexpr int64_t block = E::per_block;
+  const auto a_signs = E::conjugator(batch.conjugate_a);
+  const auto b_signs = E::conjugator(batch.conjugate_b);
+  const int64_t depth = batch.depth;
+  const int64_t results = batch.results;
+  const int64_t item_stride = batch.item_stride;
+  for (int64_t next = 0; next < results; next += block) {
+    const int64_t at = std::max<int64_t>(0, std::min(next, results - block));
+    typename E::Vector sums[block];
+    const LaneBatch::Term* terms[block];
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < block; ++i) {
+      sums[i] = E::empty_sum();
+      terms[i] = &batch.terms[std::min(at + i, results - 1) * depth];
+    }
+    for (int64_t k = 0; k < depth; ++k) {
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < block; ++i) {
+        const auto left = E::conjugated(E::load(a + terms[i][k].a), a_signs);
+        sums[i] = HasB ? E::multiply_add(left, E::conjugated(E::load(b + terms[i][k].b), b_signs),
+                                         sums[i])
+                       : hn::Add(sums[i], left);
+      }
+    }
+
+    E::transpose_blocks(sums);
+    HWY_ALIGN std::byte rows[block][E::vector_size];
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < block; ++i) E::store(sums[i], rows[i]);
+    const auto row_of = [&](int64_t item) { return rows[item % block] + item / block * 16; };
+    std::byte* const to = c + at * E::size;
+    if (items == E::lanes && (results >= block || may_overrun)) {
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < E::lanes; ++i) std::memcpy(to + i * item_stride, row_of(i), 16);
+    } else {
+      const int64_t size = std::min(results, block) * E::size;
+      for (int64_t i = 0; i < items; ++i) std::memcpy(to + i * item_stride, row_of(i), size);
+    }
+  }
+}
+
+}  // namespace
+
+SweepKernel select_sweep(DType dtype, const Axis& lanes, bool has_b) {
+  return visit_elements(dtype,
+                        [&]<class E>(E /*elements*/) { return choose_sweep<E>(lanes, has_b); });
+}
+
+LaneBatchKernel select_lane_batch(DType dtype, bool has_b) {
+  return visit_elements(dtype, [&]<class E>(E /*elements*/) -> LaneBatchKernel {
+    return has_b ? lane_batch<E, true> : lane_batch<E, false>;
+  });
+}
+
+}  // namespace opdock::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace opdock::cpu {
+
+HWY_EXPORT(select_sweep);
+HWY_EXPORT(select_lane_batch);
+
+SweepKernel sweep_kernel(DType dtype, const Axis& lanes, bool has_b) {
+  return HWY_DYNAMIC_DISPATCH(select_sweep)(dtype, lanes, has_b);
+}
+
+LaneBatchKernel lane_batch_kernel(DType dtype, bool has_b) {
+  return HWY_DYNAMIC_DISPATCH(select_lane_batch)(dtype, has_b);
+}
+
+}  // namespace opdock::cpu
+#endif
