@@ -1,0 +1,12 @@
+# Through the public headers, with plugins that are linked into the test.
+opdock_add_test(core_test
+  SOURCES call_test.cc device_test.cc fake_device.cc gradient_test.cc inference_test.cc
+          kernel_context_test.cc registration_test.cc tensor_test.cc
+  LIBRARIES opdock::opdock)
+
+# It replaces malloc, and so has a program to itself.
+if(NOT OPDOCK_SANITIZE)
+  opdock_add_test(allocation_test SOURCES allocation_test.cc LIBRARIES opdock::opdock)
+endif()
+
+opdock_add_test(core_parts_test SOURCES parts_test.cc LIBRARIES opdock_core)
