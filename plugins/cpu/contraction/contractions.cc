@@ -26,7 +26,7 @@ void fused_linear(Context& ctx, StridedIn<float> x, StridedIn<float> weight,
   if (!bias && activate == nullptr) return;
 
   const int64_t columns = out.dim(-1);
-  const int64_t grain = grain_for(activate != nullptr ? exponential_cost : plain_cost);
+  const int64_t grain = grain_for(out.numel(), activate != nullptr ? exponential_cost : plain_cost);
   ctx.parallel_for(out.numel(), grain, [&](int64_t begin, int64_t end) {
     for (int64_t count = 0; begin < end; begin += count) {
       const int64_t column = begin % columns;
