@@ -115,7 +115,7 @@ Span<Value> Arguments::convert() {
     }
   };
   blaming([&] { return text(schema_.info->name, ": ", name); }, convert_all);
-  if (has_numbers_) place_numbers();
+  if (has_numbers_) place_numbers(widest_dtype_);
   return values;
 }
 
@@ -204,12 +204,12 @@ Value Arguments::convert_attribute(const OpdockArgInfo& info, nb::handle object)
   return value;
 }
 
-void Arguments::place_numbers() {
+void Arguments::place_numbers(DType arrays) {
   const bool single = like_ != nullptr && like_->origin == Origin::library;
   for (Operand* operand = last_operand_; operand != nullptr; operand = operand->previous) {
     const Value& number = operand->number;
     if (number.type == OPDOCK_VALUE_NONE) continue;
-    operand->dtype = dtype_for_number(number, widest_dtype_, single);
+    operand->dtype = dtype_for_number(number, arrays, single);
     operand->data = operand->own_element;
     AllTypes::visit(operand->dtype, [&](auto element) {
       element = Scalar(number).to<decltype(element)>();

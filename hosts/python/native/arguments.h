@@ -31,6 +31,11 @@ class Arguments {
   Span<Value> convert();
   // A tensor, or a list of them, to write to. None stands for one that the op allocates.
   void convert_output(const OpdockArgInfo& output, nb::handle object, Value& value);
+  // Gives Python numbers dtypes of their own, in place of the arrays'. False if there are none.
+  bool detach_numbers() {
+    if (has_numbers_) place_numbers({});
+    return has_numbers_;
+  }
   void finish_writing() const;
 
   // The argument whose kind of array the results take; None for NumPy.
@@ -51,7 +56,7 @@ class Arguments {
   template <class ConvertItem>
   Value convert_list(nb::handle object, const ConvertItem& convert_item);
   Operand& add_operand(nb::handle object);
-  void place_numbers();
+  void place_numbers(DType arrays);
 
   const Schema& schema_;
   alignas(std::max_align_t) std::byte room_[16384];

@@ -46,28 +46,13 @@ class Call {
   }
 
   void run(Span<const Value> args) {
-    const OpdockCallOptions options{sizeof options, arguments.stream()};
-    const auto call = [&] {
-      return opdock_op_call(schema_.op, args.data(), args.size(), outputs.data(), outputs.size(),
-                            options.stream != nullptr ? &options : nullptr);
-    };
-    // An effectful op, such as a collective, may wait for another thread.
-    const bool is_small =
-        arguments.work() <= little_work && (schema_.info->flags & OPDOCK_OP_EFFECTFUL) == 0;
-    OpdockError* error = nullptr;
-    if (!is_small) {
-      error = without_gil(call);
-    } else if (schema_.is_quick) {
-      error = call();
-    } else {
-      std::chrono::steady_clock::duration taken{};
-      error = without_gil([&] {
-        const auto start = std::chrono::steady_clock::now();
-        OpdockError* result = call();
-        taken = std::chrono::steady_clock::now() - start;
-        return result;
-      });
-      schema_.is_quick = error == nullptr && taken < little_time;
+    OpdockError* error = attempt(args);
+    // The 3 in embedding(3, weight) is an index, which only the lack of a kernel shows.
+    if (error != nullptr && opdock_error_code(error) == OPDOCK_ERROR_UNIMPLEMENTED &&
+        arguments.detach_numbers()) {
+      OpdockError* second = attempt(args);
+      const bool is_no_better = second != nullptr && opdock_error_code(second) == OPDOCK_ERROR_UNIMPLEMENTED;
+      opdock_error_release(is_no_better ? second : std::exchange(error, second));
     }
     if (error == nullptr) arguments.finish_writing();
     op_.runtime().finish(error);
@@ -92,6 +77,28 @@ class Call {
   Span<Value> outputs;
 
  private:
+  OpdockError* attempt(Span<const Value> args) {
+    const OpdockCallOptions options{sizeof options, arguments.stream()};
+    const auto call = [&] {
+      return opdock_op_call(schema_.op, args.data(), args.size(), outputs.data(), outputs.size(),
+                            options.stream != nullptr ? &options : nullptr);
+    };
+    // An effectful op, such as a collective, may wait for another thread.
+    if (arguments.work() > little_work || (schema_.info->flags & OPDOCK_OP_EFFECTFUL) != 0) {
+      return without_gil(call);
+    }
+    if (schema_.is_quick) return call();
+    std::chrono::steady_clock::duration taken{};
+    OpdockError* error = without_gil([&] {
+      const auto start = std::chrono::steady_clock::now();
+      OpdockError* result = call();
+      taken = std::chrono::steady_clock::now() - start;
+      return result;
+    });
+    schema_.is_quick = error == nullptr && taken < little_time;
+    return error;
+  }
+
   bool is_list_output(size_t index) const {
     return (schema_.info->outputs[index]->flags & OPDOCK_ARG_LIST) != 0;
   }

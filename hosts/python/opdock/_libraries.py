@@ -47,8 +47,12 @@ class Capsules(Library):
 
 class Torch(Library):
     def unwrap(self, array: Any, is_written: bool) -> Any:
+        torch = sys.modules["torch"]
+        forward_ad = torch.autograd.forward_ad
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+            raise Error("the tensor has a forward-mode tangent, which this call would drop")
         if array.requires_grad:
-            if sys.modules["torch"].is_grad_enabled():
+            if torch.is_grad_enabled():
                 raise Error(
                     "the tensor requires grad, but torch would not record this call; pass its "
                     "detach(), or call under torch.no_grad(), and take gradients with opdock.vjp"

@@ -94,7 +94,7 @@ def docstring(info: OpInfo) -> str:
         "Calls": info.invoke,
         "Backward": info.backward,
         "Plugin": f"{info.plugin} {info.plugin_version}",
-        **{f"Kernels from {plugin}": ", ".join(keys) for plugin, keys in kernels.items()},
+        **{f"Kernels from {plugin}": "; ".join(keys) for plugin, keys in kernels.items()},
     }
     table = "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
     return f"{info.doc.strip()}\n\n{table}".lstrip()

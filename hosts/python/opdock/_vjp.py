@@ -245,6 +245,8 @@ def _fit(gradient: Any, output: Any, runtime: _native.RuntimeHandle) -> Any:
 
     output = _native.as_tensor(output)
     shape = _whole_shape(output)
+    if not _differentiable(output):
+        gradient = None  # an integer does not follow a small change of the arguments
     if gradient is None or _is_number(gradient):
         import numpy
 

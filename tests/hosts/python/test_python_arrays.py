@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from torch.autograd import forward_ad
 
 import opdock
 
@@ -186,6 +187,11 @@ def test_a_tensor_that_requires_grad_is_refused_only_while_torch_records(probe):
     with torch.no_grad():
         assert probe.scale_(weight) is weight
     assert weight.tolist() == [2, 2]
+
+
+def test_a_forward_mode_tangent_is_never_dropped(probe):
+    with forward_ad.dual_level(), pytest.raises(opdock.Error, match="tangent"):
+        probe.copy(torch._make_dual(torch.ones(2), torch.ones(2), level=0))
 
 
 def test_torch_notices_that_a_tensor_it_saved_was_written_to(probe):

@@ -95,6 +95,13 @@ def test_an_integer_that_the_dtype_cannot_hold_does_not_wrap_around(probe, numbe
     assert probe.times(x, number) == 3 * number
 
 
+def test_an_integer_serves_as_an_index():
+    table = X.reshape(2, 2)
+    assert_array_equal(opdock.ops.embedding(1, table), table[1])
+    with pytest.raises(opdock.Error, match="7"):
+        opdock.ops.embedding(7, table)
+
+
 def test_numbers_alone_give_a_numpy_array(probe):
     assert_array_equal(probe.times(3, 0.5), np.array(1.5), strict=True)
     assert_array_equal(probe.times(np.float32(3), 0.5), np.array(1.5, np.float32), strict=True)

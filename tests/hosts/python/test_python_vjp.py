@@ -37,6 +37,10 @@ def test_an_integer_has_no_gradient(probe, integer):
     assert y_grad is None
 
 
+def test_no_gradient_flows_through_an_integer_output():
+    assert_array_equal(vjp(opdock.ops.cast, X, "int32")[1](G), [np.zeros(4)])
+
+
 @pytest.mark.parametrize("wrt", ["y", ["y"], 1, (1,)])
 def test_wrt_takes_names_or_positions(probe, wrt):
     x_grad, y_grad = vjp(probe.times, X, Y, wrt=wrt)[1](G)
