@@ -83,10 +83,12 @@ def run_own_op() -> None:
 
 
 def run_attention() -> None:
-    heading("Attention scores. The profile names the kernel that ran")
-    save_random("q.npy", 2, 128, 8, 64)
-    save_random("k.npy", 2, 128, 8, 64)
-    shell("opdock run einsum x=q.npy,k.npy 'equation=bshd,bthd->bhst' -o scores.npy --profile")
+    heading("Attention scores. The profile names the kernel that ran, and oneDNN logs its own part")
+    save_random("q.npy", 2, 512, 2, 64)
+    save_random("k.npy", 2, 512, 2, 64)
+    command = "opdock run einsum x=q.npy,k.npy 'equation=bshd,bthd->bhst' -o scores.npy --profile"
+    shell(f"ONEDNN_VERBOSE=1 {command} > onednn.log")
+    shell("sed -n /,exec,/p onednn.log")
     compare("scores.npy", np.einsum("bshd,bthd->bhst", load("q.npy"), load("k.npy")))
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -170,7 +171,9 @@ def test_the_demo_agrees_with_numpy_and_its_printed_commands_repeat_it(root, tmp
     transcript = subprocess.check_output(demo, stderr=subprocess.STDOUT, text=True)
     lines = transcript.splitlines()
     assert any(line.startswith("sample.rms_norm ") for line in lines)
-    assert any(line.startswith("einsum ") and "onednn" in line for line in lines), transcript
+    assert any(line.startswith("einsum ") and " planned " in line for line in lines), transcript
+    if platform.machine() == "x86_64":
+        assert "onednn_verbose,v1,primitive,exec,cpu," in transcript
 
     def check_results():
         x, weight, q, k = (np.load(folder / f"{name}.npy") for name in ("x", "weight", "q", "k"))
