@@ -39,7 +39,7 @@ DType dtype_in(const OpdockValue& value) {
 
 DType data_type_of(const OpDefinition& op, Args args) {
   for (const DataTypeSource& source : op.data_type) {
-    DType common;
+    DType common = source.fixed;
     for (const int arg : source.args) common = promote(common, dtype_in(args[arg]));
     if (common) return source.as_complex ? promote(common, dtype_of<Complex64>()) : common;
   }

@@ -42,7 +42,8 @@ std::vector<int> taken_args(const Signature& signature, FunctionRole role, const
     const std::string_view name = scanner.expect_name("a name");
     const int index = find_by_name(schema.args, name);
     require(index != no_index, "it takes ", name, ", which is not an argument");
-    require(std::ranges::count(taken, index) == 0, "it takes ", name, " twice");
+    const bool may_repeat = role == FunctionRole::rule || role == FunctionRole::infer;
+    require(may_repeat || std::ranges::count(taken, index) == 0, "it takes ", name, " twice");
     taken.push_back(index);
     if (!scanner.at_end()) scanner.expect(",");
   }

@@ -17,7 +17,9 @@ std::string take_op_name(Scanner& scanner) {
 
 std::string invoked_name(const OpDefinition& op) {
   Scanner scanner(op.invoke, "invoke");
-  return take_op_name(scanner);
+  std::string name = take_op_name(scanner);
+  scanner.expect("(");
+  return name;
 }
 
 Invocation::Invocation(const OpDefinition& op, const OpDefinition& target) {
@@ -41,6 +43,11 @@ Invocation::Invocation(const OpDefinition& op, const OpDefinition& target) {
     item.takes_dtype = op.schema.args[item.arg].type->name == "Tensor" && scanner.take(".dtype()");
   }
   scanner.expect_end();
+  for (size_t i = items_.size(); i < target.args.size(); ++i) {
+    const Argument& arg = target.schema.args[i];
+    require(arg.has_default() || target.args[i].is_optional, "it passes no ", arg.name, " to ",
+            target.name);
+  }
   require(std::ranges::equal(op.schema.outputs, target.schema.outputs, {}, &Output::is_list,
                              &Output::is_list),
           "its outputs differ from those of ", format_schema(target.name, target.schema));

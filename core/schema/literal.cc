@@ -52,17 +52,6 @@ Value parse_string(Scanner& scanner, Arena& arena) {
   scanner.fail_expecting("a closing quote");
 }
 
-// DataType::FLOAT32 or float32. DataType::UNDEFINED is none.
-DType parse_dtype(Scanner& scanner) {
-  if (scanner.take("DataType")) scanner.expect("::");
-  const std::string_view written = scanner.expect_name("a dtype");
-  std::string name(written);
-  std::ranges::transform(name, name.begin(), [](char c) { return std::tolower(c); });
-  const DType dtype = dtype_named(name);
-  require(dtype || name == "undefined", "unknown dtype ", written);
-  return dtype;
-}
-
 // CPUPlace(), GPUPlace(1), or {} for wherever the inputs are.
 Device parse_device(Scanner& scanner) {
   if (scanner.take("{")) {
@@ -114,6 +103,16 @@ Value parse_item(Scanner& scanner, const Type& type, Arena& arena) {
 }
 
 }  // namespace
+
+DType parse_dtype(Scanner& scanner) {
+  if (scanner.take("DataType")) scanner.expect("::");
+  const std::string_view written = scanner.expect_name("a dtype");
+  std::string name(written);
+  std::ranges::transform(name, name.begin(), [](char c) { return std::tolower(c); });
+  const DType dtype = dtype_named(name);
+  require(dtype || name == "undefined", "unknown dtype ", written);
+  return dtype;
+}
 
 OpdockValue parse_literal(Scanner& scanner, const Type& type, Arena& arena) {
   require(!type.is_tensor(), "a tensor can't be written as a value; it can be optional");

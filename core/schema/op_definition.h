@@ -43,9 +43,10 @@ struct OutputTraits {
   DType dtype;                 // out_dtype names a dtype
 };
 
-// One alternative of `data_type`: what these arguments' dtypes promote to.
+// One alternative of `data_type`: what these arguments' dtypes promote to, or a fixed dtype.
 struct DataTypeSource {
   std::vector<int> args;
+  DType fixed;
   bool as_complex = false;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/schema/literal.h"
 #include "core/schema/op_definition.h"
 
 namespace opdock::core {
@@ -109,6 +110,10 @@ class PropertyReader {
   void data_type() {
     do {
       DataTypeSource& source = op_.data_type.emplace_back();
+      if (scanner_.rest().starts_with("DataType::")) {
+        source.fixed = parse_dtype(scanner_);
+        continue;
+      }
       source.as_complex = scanner_.take("complex(");
       do {
         source.args.push_back(tensor_or(OPDOCK_VALUE_DTYPE, scanner_.expect_name("a name")));
