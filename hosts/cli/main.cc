@@ -84,7 +84,9 @@ void add_gen(CLI::App& app) {
   command.add_flag("--global-namespace", options.is_global, "Put the ops in no namespace")
       ->excludes(name_space);
   command.add_option("--api-namespace", options.api_namespace,
-                     "The C++ namespace of the API; else the name");
+                     "The C++ namespace of the API; else NAME_api");
+  command.add_flag("--fused", options.is_fused,
+                   "Put only the ops with support_dygraph_mode: true in the API");
 }
 
 void add_config(CLI::App& app) {

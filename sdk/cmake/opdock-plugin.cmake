@@ -1,30 +1,61 @@
-# Adds the target TARGET_generated, which runs `opdock gen` when a YAML file changes, and has TARGET
-# wait for it. The generator leaves a file alone if its text stays the same, so the rule's output
-# is a stamp.
-function(_opdock_generate target folder)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "YAML;FILES;FLAGS")
+# opdock_add_api(NAME YAML file... [VERSION v] [NAMESPACE ns | GLOBAL_NAMESPACE]
+#                [API_NAMESPACE cpp::name] [FUSED])
+#
+# Runs `opdock gen` whenever a file changes, and adds the target NAME_api. A program that links it
+# can include "NAME_api.h" and call the ops of the plugin NAME.
+function(opdock_add_api name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg
+    "GLOBAL_NAMESPACE;FUSED" "VERSION;NAMESPACE;API_NAMESPACE" "YAML")
+  if(arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "${name}: unknown arguments ${arg_UNPARSED_ARGUMENTS}")
+  elseif(NOT arg_YAML)
+    message(FATAL_ERROR "${name}: list the files that define its ops after YAML")
+  endif()
+
   set(inputs)
   foreach(file IN LISTS arg_YAML)
-    get_filename_component(file "${file}" ABSOLUTE)
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
     list(APPEND inputs "${file}")
   endforeach()
-  list(TRANSFORM arg_FILES PREPEND "${folder}/")
-  add_custom_command(OUTPUT "${folder}/stamp" BYPRODUCTS ${arg_FILES}
-    COMMAND opdock::cli gen ${inputs} -o "${folder}" ${arg_FLAGS}
+  set(flags --name ${name})
+  set(keywords VERSION NAMESPACE API_NAMESPACE)
+  set(options --plugin-version --namespace --api-namespace)
+  foreach(keyword option IN ZIP_LISTS keywords options)
+    if(DEFINED arg_${keyword})
+      list(APPEND flags ${option} ${arg_${keyword}})
+    endif()
+  endforeach()
+  if(arg_GLOBAL_NAMESPACE)
+    list(APPEND flags --global-namespace)
+  endif()
+  if(arg_FUSED)
+    list(APPEND flags --fused)
+  endif()
+
+  # The generator leaves a file alone if its text stays the same, so the rule's output is a stamp.
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.gen")
+  add_custom_command(OUTPUT "${folder}/stamp"
+    BYPRODUCTS "${folder}/${name}_api.h" "${folder}/${name}_ops.h" "${folder}/${name}_plugin.cc"
+    COMMAND opdock::cli gen ${inputs} -o "${folder}" ${flags}
     COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/stamp"
     DEPENDS opdock::cli ${inputs}
-    COMMENT "Generating code for ${target}" VERBATIM)
-  add_custom_target(${target}_generated DEPENDS "${folder}/stamp")
-  add_dependencies(${target} ${target}_generated)
+    COMMENT "Generating code for ${name}" VERBATIM)
+  add_custom_target(${name}_generated DEPENDS "${folder}/stamp")
+
+  add_library(${name}_api INTERFACE)
+  add_dependencies(${name}_api ${name}_generated)
+  target_include_directories(${name}_api INTERFACE "$<BUILD_INTERFACE:${folder}>")
+  target_compile_features(${name}_api INTERFACE cxx_std_17)
+  target_link_libraries(${name}_api INTERFACE opdock::opdock)
 endfunction()
 
-# opdock_add_plugin(NAME SOURCES file...)
-# opdock_add_plugin(NAME [VERSION v] [NAMESPACE ns | GLOBAL_NAMESPACE] YAML file... SOURCES file...)
+# opdock_add_plugin(NAME SOURCES file... [the arguments of opdock_add_api])
 #
-# Adds the target NAME, which builds the plugin NAME.so. With YAML its entry is generated, and the
-# sources define the functions that "NAME_ops.h" declares.
+# Adds the target NAME, which builds the plugin NAME.so. With YAML its entry is generated, the
+# sources define the functions that "NAME_ops.h" declares, and there is a target NAME_api too.
 function(opdock_add_plugin name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GLOBAL_NAMESPACE" "VERSION;NAMESPACE" "YAML;SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg
+    "GLOBAL_NAMESPACE;FUSED" "VERSION;NAMESPACE;API_NAMESPACE" "YAML;SOURCES")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "opdock_add_plugin(${name}): unknown arguments ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -34,23 +65,14 @@ function(opdock_add_plugin name)
   if(CMAKE_CXX_COMPILER_LOADED)
     target_compile_features(${name} PRIVATE cxx_std_17)
   endif()
-  if(NOT arg_YAML)
-    return()
-  endif()
 
-  set(flags --name ${name})
-  if(DEFINED arg_VERSION)
-    list(APPEND flags --plugin-version ${arg_VERSION})
+  set(api_arguments ${ARGN})
+  list(REMOVE_ITEM api_arguments SOURCES ${arg_SOURCES})
+  if(api_arguments)
+    opdock_add_api(${name} ${api_arguments})
+    set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.gen")
+    add_dependencies(${name} ${name}_generated)
+    target_sources(${name} PRIVATE "${folder}/${name}_plugin.cc")
+    target_include_directories(${name} PRIVATE "${folder}")
   endif()
-  if(DEFINED arg_NAMESPACE)
-    list(APPEND flags --namespace ${arg_NAMESPACE})
-  endif()
-  if(arg_GLOBAL_NAMESPACE)
-    list(APPEND flags --global-namespace)
-  endif()
-  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.gen")
-  _opdock_generate(${name} "${folder}" YAML ${arg_YAML} FLAGS ${flags}
-    FILES ${name}_ops.h ${name}_plugin.cc)
-  target_sources(${name} PRIVATE "${folder}/${name}_plugin.cc")
-  target_include_directories(${name} PRIVATE "${folder}")
 endfunction()

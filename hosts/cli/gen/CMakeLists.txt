@@ -1,6 +1,8 @@
 find_package(yaml-cpp REQUIRED)
 
 add_library(opdock_gen STATIC
+  api_code.cc
+  api_types.cc
   cpp_text.cc
   entry.cc
   library.cc

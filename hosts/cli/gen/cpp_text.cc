@@ -21,8 +21,8 @@ constexpr std::string_view reserved_names =
     " return short signed sizeof static static_assert static_cast struct switch template this"
     " thread_local throw true try typedef typeid typename typeof union unsigned using virtual void"
     " volatile wchar_t while xor xor_eq"
-    " alloca assert errno int64_t linux offsetof opdock std stderr stdin stdout unix"
-    " EOF I INFINITY NAN NULL ";
+    " alloca assert errno linux offsetof opdock std stderr stdin stdout unix EOF I INFINITY NAN"
+    " NULL int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t ";
 
 bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }
 
@@ -33,6 +33,19 @@ std::string escape(char c, char previous) {
   const auto byte = static_cast<unsigned char>(c);
   if (!is_control(c) && byte < 0x80) return {c};
   return text('\\', byte >> 6, (byte >> 3) & 7, byte & 7);
+}
+
+// Control characters could end a comment, and compilers warn of those that turn text around.
+void blank_controls(std::string& line) {
+  std::ranges::replace_if(line, is_control, ' ');
+  for (size_t i = 0; i < line.size(); ++i) {
+    const std::string_view next = std::string_view(line).substr(i, 3);
+    // U+202A to U+202E, and U+2066 to U+2069.
+    if ((next >= "\xe2\x80\xaa" && next <= "\xe2\x80\xae") ||
+        (next >= "\xe2\x81\xa6" && next <= "\xe2\x81\xa9")) {
+      line.replace(i, 3, "   ");
+    }
+  }
 }
 
 // A backslash at the end of a line would make a comment of the next, and so would its trigraph.
@@ -47,8 +60,13 @@ bool is_reserved(std::string_view name) {
   return reserved_names.find(text(' ', name, ' ')) != std::string_view::npos;
 }
 
+bool Scope::is_free(const std::string& name) const {
+  return !is_reserved(name) && !taken_.contains(name);
+}
+
 std::string Scope::claim(std::string name) {
-  while (is_reserved(name) || !taken_.insert(name).second) name += '_';
+  while (!is_free(name)) name += '_';
+  taken_.insert(name);
   return name;
 }
 
@@ -71,7 +89,7 @@ std::string comment(std::string_view prefix, std::string_view content) {
   std::string result;
   std::istringstream paragraphs{std::string(content)};
   for (std::string rest; std::getline(paragraphs, rest);) {
-    std::ranges::replace_if(rest, is_control, ' ');
+    blank_controls(rest);
     const size_t width = line_width - prefix.size();
     while (rest.size() > width) {
       const size_t cut = std::min(rest.rfind(' ', width), rest.find(' ', width));
@@ -84,16 +102,20 @@ std::string comment(std::string_view prefix, std::string_view content) {
   return result;
 }
 
-std::string wrap_call(std::string_view head, const std::vector<std::string>& items,
+std::string banner(std::string_view description) {
+  return comment("// ", text(description, "\nWritten by `opdock gen`: edit the YAML, not this."));
+}
+
+std::string wrap_list(std::string_view head, const std::vector<std::string>& items,
                       std::string_view tail) {
-  const std::string whole = text(head, '(', join(items), ')', tail);
+  const std::string whole = text(head, join(items), tail);
   if (whole.size() <= line_width || items.empty()) return whole + '\n';
 
   const std::string indent(head.find_first_not_of(' ') + 4, ' ');
-  std::string result = text(head, "(\n");
+  std::string result = text(head, '\n');
   std::string line;
   for (const std::string& item : items) {
-    const std::string piece = &item == &items.back() ? text(item, ')', tail) : item + ',';
+    const std::string piece = &item == &items.back() ? text(item, tail) : item + ',';
     if (!line.empty() && indent.size() + line.size() + 1 + piece.size() > line_width) {
       result += text(indent, line, '\n');
       line.clear();
@@ -101,6 +123,11 @@ std::string wrap_call(std::string_view head, const std::vector<std::string>& ite
     line += line.empty() ? piece : ' ' + piece;
   }
   return text(result, indent, line, '\n');
+}
+
+std::string wrap_call(std::string_view head, const std::vector<std::string>& items,
+                      std::string_view tail) {
+  return wrap_list(text(head, '('), items, text(')', tail));
 }
 
 }  // namespace opdock::gen

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "hosts/cli/gen/library.h"
 
 namespace opdock::gen {
 namespace {
@@ -54,6 +55,12 @@ const Field& expect(const Field& mapping, std::string_view key, std::string_view
   return *field;
 }
 
+bool read_flag(const Field* field, bool otherwise) {
+  if (field == nullptr) return otherwise;
+  require_at(*field, field->flag.has_value(), field->key, " must be true or false");
+  return field->flag.value_or(otherwise);
+}
+
 core::OpDefinition define(const Field& yaml, std::string_view name_space) {
   require_at(yaml, (yaml.find("op") != nullptr) != (yaml.find("backward_op") != nullptr),
              R"(an entry needs either "op: NAME" or "backward_op: NAME")");
@@ -65,7 +72,15 @@ core::OpDefinition define(const Field& yaml, std::string_view name_space) {
   // The arguments are tried alone first, so that a mistake gets the right line.
   at(args.where, [&] { core::parse_schema(text(name, ' ', args.value, " -> Tensor")); });
   return at(output.where, [&] {
-    return core::define_op(name_space, text(name, ' ', args.value, " -> ", output.value));
+    const core::Schema schema =
+        core::parse_schema(text(name, ' ', args.value, " -> ", output.value));
+    for (const core::Output& each : schema.outputs) {
+      if (!each.is_list || each.size || yaml.find("invoke") == nullptr) continue;
+      fail(ErrorCode::unimplemented, "the size of its list output ", each.name,
+           " can't be taken from the op that it invokes; write it, as in Tensor[](", each.name,
+           "){x.size()}");
+    }
+    return core::define_op(name_space, core::format_schema(name, schema));
   });
 }
 
@@ -93,7 +108,6 @@ class EntryReader {
     if (const Field* transform = yaml.find("data_transform")) {
       read_properties(*transform, transform_keys);
     }
-    entry_.has_api = yaml.find("op") != nullptr;
     op_.has_rule_function = entry_.rule.has_value();
     op_.has_infer_function = entry_.infer.has_value();
   }
@@ -119,7 +133,8 @@ class EntryReader {
   void set_property(const Field& field) {
     std::vector<std::string> pairs;
     for (const Field& pair : field.fields) pairs.push_back(text(pair.key, ": ", pair.value));
-    const std::string value = pairs.empty() ? field.value : join(pairs);
+    std::string value = pairs.empty() ? field.value : join(pairs);
+    if (field.key == "effectful") value = read_flag(&field, false) ? "true" : "false";
     at(field.where, [&] { core::set_property(op_, field.key, value); });
     entry_.properties.push_back({field.key, value, field.where});
   }
@@ -142,7 +157,8 @@ class EntryReader {
   // Paddle separates the functions by commas or by spaces.
   void read_kernels(const Field& kernel) {
     read_properties(kernel, kernel_keys);
-    const std::vector<int> args = read_args(kernel.find("param"));
+    require_at(kernel, op_.invoke.empty(), "give either kernel or invoke, not both");
+    const std::vector<int> args = read_args(kernel.find("param"), /*may_repeat=*/false);
     const size_t tensor_count = std::ranges::count_if(
         args, [&](int arg) { return op_.schema.args[arg].type->is_tensor(); });
     scan(expect(kernel, "func", "NAME"), [&](core::Scanner& scanner) {
@@ -166,7 +182,7 @@ class EntryReader {
     return name;
   }
 
-  std::vector<int> read_args(const Field* param) const {
+  std::vector<int> read_args(const Field* param, bool may_repeat = true) const {
     std::vector<int> args(param == nullptr ? op_.args.size() : 0);
     std::iota(args.begin(), args.end(), 0);
     if (param == nullptr) return args;
@@ -175,6 +191,7 @@ class EntryReader {
         const std::string_view name = scanner.expect_name("an argument's name");
         args.push_back(core::find_by_name(op_.schema.args, name));
         require(args.back() != core::no_index, name, " is not an argument");
+        require(may_repeat || std::ranges::count(args, args.back()) == 1, name, " is named twice");
       }
     });
     return args;
@@ -187,14 +204,22 @@ class EntryReader {
 
 }  // namespace
 
+Location Entry::locate(std::string_view key) const {
+  const auto found = std::ranges::find(properties, key, &Property::key);
+  return found != properties.end() ? found->where : where;
+}
+
 std::string_view op_name(const Field& yaml) {
   const Field* name = yaml.find("op") != nullptr ? yaml.find("op") : yaml.find("backward_op");
   return name != nullptr ? name->value : std::string_view();
 }
 
-Entry read_entry(const Field& yaml, std::string_view name_space, Report& report) {
-  Entry entry{define(yaml, name_space), yaml.where};
+Entry read_entry(const Field& yaml, const Library& library, Report& report) {
+  yaml.require_no_problems();
+  Entry entry{define(yaml, library.name_space), yaml.where};
   EntryReader(entry, report).read(yaml);
+  entry.has_api = read_flag(yaml.find("support_dygraph_mode"), !library.is_fused) &&
+                  yaml.find("op") != nullptr;
   return entry;
 }
 

@@ -11,6 +11,8 @@
 
 namespace opdock::gen {
 
+struct Library;
+
 // One that the YAML names and the plugin's author defines.
 struct Function {
   std::string name;
@@ -33,12 +35,15 @@ struct Entry {
   std::optional<Function> infer;
   std::vector<Function> kernels;
   bool has_api = false;
+
+  // Where it sets that property.
+  Location locate(std::string_view key) const;
 };
 
 // The value of `op` or `backward_op`, or nothing.
 std::string_view op_name(const Field& yaml);
 
 // Throws a Mistake, which does not name the op.
-Entry read_entry(const Field& yaml, std::string_view name_space, Report& report);
+Entry read_entry(const Field& yaml, const Library& library, Report& report);
 
 }  // namespace opdock::gen

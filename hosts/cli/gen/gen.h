@@ -13,7 +13,8 @@ struct GenOptions {
   std::string version = "0.0.0";
   std::string name_space;  // else the name
   bool is_global = false;
-  std::string api_namespace;  // else the name
+  std::string api_namespace;  // else NAME_api
+  bool is_fused = false;
 };
 
 void generate(const GenOptions& options);

@@ -13,11 +13,13 @@ struct Library {
   std::string name;
   std::string version;
   std::string name_space;
+  std::string api_namespace;
+  bool is_fused = false;  // only the ops that say support_dygraph_mode have an API
   std::vector<Entry> entries;
 };
 
-// The ops that the core accepts; the report gets the others. Locations point into `paths`.
-std::vector<Entry> read_entries(const std::vector<std::string>& paths, std::string_view name_space,
-                                Report& report);
+// Gives the library the ops of these files, and throws if there are mistakes. Ops that need what
+// opdock lacks are left out, with warnings. Locations point into `paths`.
+void read_files(const std::vector<std::string>& paths, Library& library, Report& report);
 
 }  // namespace opdock::gen

@@ -104,14 +104,11 @@ std::string arg_names(const Entry& entry, const Function& function) {
   std::vector<std::string> names;
   for (const int index : function.args) names.push_back(args[index].name);
   const bool takes_all = std::ranges::equal(names, args, {}, {}, &core::Argument::name);
-  return takes_all ? "nullptr" : literal(join(names), 8);
+  return takes_all ? "nullptr" : literal(join(names), 6);
 }
 
 std::string write_op(const Entry& entry, std::string_view name_space, const Overloads& overloads) {
-  const core::Schema& schema = entry.op.schema;
-  std::string code = text("void define_", schema.name, "(opdock::PluginBuilder& plugin) {\n");
-  code += wrap_call("  [[maybe_unused]] auto op = plugin.op",
-                    {literal(core::format_schema(schema.name, schema), 6)}, ";");
+  std::string code;
   for (const Property& property : entry.properties) {
     code += wrap_call("  op.set", {literal(property.key), literal(property.value, 6)}, ";");
   }
@@ -130,17 +127,19 @@ std::string write_op(const Entry& entry, std::string_view name_space, const Over
                        (kernel.kinds.empty() ? "nullptr" : literal(kernel.kinds, 6)) + '}'},
                       ";");
   }
-  return code + "}\n\n";
+  const core::Schema& schema = entry.op.schema;
+  return text("void define_", schema.name, "(opdock::PluginBuilder& plugin) {\n",
+              wrap_call(code.empty() ? "  plugin.op" : "  auto op = plugin.op",
+                        {literal(core::format_schema(schema.name, schema), 6)}, ";"),
+              code, "}\n\n");
 }
 
 }  // namespace
 
 std::string write_declarations(const Library& library) {
-  std::string code = text("// The functions that the plugin ", library.name, " must define.\n",
-                          "// Written by `opdock gen`: edit the YAML, not this file.\n"
-                          "#pragma once\n\n#include <opdock/kernel_set.h>\n\n"
-                          "namespace ",
-                          library.name, "_ops {\n\n");
+  std::string code = banner(text("The functions that the plugin ", library.name, " defines."));
+  code += text("#pragma once\n\n#include <opdock/kernel_set.h>\n\nnamespace ", library.name,
+               "_ops {\n\n");
   Overloads declared;
   for (const Entry& entry : library.entries) {
     std::string declarations;
@@ -158,10 +157,8 @@ std::string write_registration(const Library& library) {
   for (const Entry& entry : library.entries) {
     for (const Prototype& prototype : prototypes(entry)) overloads.add(prototype);
   }
-  std::string code = text("// The entry of the plugin ", library.name, ".\n",
-                          "// Written by `opdock gen`: edit the YAML, not this file.\n"
-                          "#include \"",
-                          library.name, "_ops.h\"\n\nnamespace {\n\n");
+  std::string code = banner(text("The entry of the plugin ", library.name, '.'));
+  code += text("#include \"", library.name, "_ops.h\"\n\nnamespace {\n\n");
   for (const Entry& entry : library.entries) {
     code += write_op(entry, library.name + "_ops", overloads);
   }

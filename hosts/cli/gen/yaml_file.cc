@@ -1,12 +1,16 @@
 #include "hosts/cli/gen/yaml_file.h"
 
-#include <opdock/abi.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <fstream>
+#include <set>
+#include <sstream>
 #include <system_error>
+#include <utility>
 
 namespace opdock::gen {
 namespace {
@@ -14,12 +18,50 @@ namespace {
 std::string read_bytes(const std::string& path) {
   constexpr size_t limit = size_t{16} << 20;
   std::ifstream file(path, std::ios::binary);
-  std::string bytes(limit + 1, '\0');
-  file.read(bytes.data(), static_cast<std::streamsize>(bytes.size()));
+  std::string bytes;
+  for (std::array<char, 4096> block{}; file && bytes.size() <= limit;) {
+    file.read(block.data(), block.size());
+    bytes.append(block.data(), file.gcount());
+  }
   require(file.good() || file.eof(), "can't read it: ", std::generic_category().message(errno));
-  bytes.resize(file.gcount());
   require(bytes.size() <= limit, "it is larger than the limit of 16 MiB");
   return bytes;
+}
+
+// LoadAll takes a stray comma for an endless run of empty documents, all in one place.
+class ProgressCheck : public YAML::EventHandler {
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+ public:
+  void OnDocumentStart(Mark mark) override {
+    if (mark.pos == std::exchange(last_start_, mark.pos)) {
+      throw YAML::ParserException(mark, "a character is out of place");
+    }
+  }
+
+  // NOLINTBEGIN(readability-named-parameter)
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+  // NOLINTEND(readability-named-parameter)
+
+ private:
+  int last_start_ = -1;
+};
+
+std::vector<YAML::Node> parse(const std::string& bytes) {
+  std::istringstream stream(bytes);
+  YAML::Parser parser(stream);
+  for (ProgressCheck check; parser.HandleNextDocument(check);) {
+  }
+  return YAML::LoadAll(bytes);
 }
 
 Location locate(std::string_view file, const YAML::Mark& mark) { return {file, mark.line + 1}; }
@@ -38,21 +80,22 @@ std::string read_text(const YAML::Node& node) {
 
 // `depth` is how many levels of mappings may follow, which also ends a cycle of aliases.
 void read_fields(const YAML::Node& mapping, int depth, Field& parent) {
+  std::set<std::string> keys;
   for (const auto& pair : mapping) {
-    Field field{pair.first.Scalar(), locate(parent.where.file, pair.first.Mark())};
+    Field& field = parent.fields.emplace_back(pair.first.Scalar(),
+                                              locate(parent.where.file, pair.first.Mark()));
     try {
-      require(parent.find(field.key) == nullptr, "it is given twice");
+      require(keys.insert(field.key).second, "it is given twice");
       if (pair.second.IsMap() && depth > 0) {
         read_fields(pair.second, depth - 1, field);
-      } else {
-        field.value = read_text(pair.second);
+        continue;
       }
-    } catch (const Mistake&) {
-      throw;
+      field.value = read_text(pair.second);
+      require(field.value.find('\0') == std::string::npos, "it holds a NUL character");
+      if (bool flag = false; YAML::convert<bool>::decode(pair.second, flag)) field.flag = flag;
     } catch (const Error& error) {
-      throw Mistake(field.where, error.code(), field.key, ": ", error.what());
+      field.problem = error.what();
     }
-    parent.fields.push_back(std::move(field));
   }
 }
 
@@ -63,10 +106,15 @@ const Field* Field::find(std::string_view inner_key) const {
   return found != fields.end() ? &*found : nullptr;
 }
 
+void Field::require_no_problems() const {
+  if (!problem.empty()) throw Mistake(where, ErrorCode::invalid_argument, key, ": ", problem);
+  for (const Field& field : fields) field.require_no_problems();
+}
+
 std::vector<Field> read_yaml_file(const std::string& path) {
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(at({path}, [&] { return read_bytes(path); }));
+    documents = parse(at({path}, [&] { return read_bytes(path); }));
   } catch (const YAML::Exception& error) {
     throw Mistake(locate(path, error.mark), ErrorCode::invalid_argument,
                   "this is not valid YAML: ", error.msg);
