@@ -7,7 +7,7 @@
 #include <array>
 
 #include "common/strided_loop.h"
-#include "cpu/grain.h"
+#include "cpu/share_out.h"
 #include "cpu/simd/formulas.h"
 
 namespace opdock::cpu {
@@ -18,9 +18,13 @@ template <size_t N, class Result>
                                 const StridedLoop<N + 1>& loop, Result* out,
                                 const std::array<const float*, N>& inputs) {
   const auto& steps = loop.inner().strides;
-  const bool gathers = std::ranges::any_of(steps, [](int64_t step) { return step < 0 || step > 1; });
+  const bool gathers =
+      std::ranges::any_of(steps, [](int64_t step) { return step < 0 || step > 1; });
   const int64_t most = gathers ? gather_capacity : loop.size();
-  parallel_runs(ctx, loop, grain_for(loop.size(), cost), [&](const auto& at, int64_t count) {
+  // An output that is also an input has been read into the cache already.
+  const bool is_in_place = std::ranges::count(inputs, static_cast<const void*>(out)) > 0;
+  const Sink<Result> sink = is_in_place ? Sink<Result>{out} : sink_for(out, loop.size());
+  const auto run = [&](const auto& at, int64_t count) {
     std::array<std::array<float, gather_capacity>, N> buffers;
     for (int64_t i = 0; i < count; i += most) {
       const int64_t size = std::min(most, count - i);
@@ -29,13 +33,15 @@ template <size_t N, class Result>
         const int64_t step = steps[k + 1];
         lines[k] = line_of(inputs[k] + at[k + 1] + i * step, step, size, buffers[k].data());
       }
-      formula(out + at[0] + i, lines, size);
+      formula(sink.from(at[0] + i), lines, size);
     }
-  });
+  };
+  share_out(ctx, loop.size(), cost,
+            [&](int64_t begin, int64_t end) { loop.for_each_run(begin, end, run); });
 }
 
 // Sets each element of the row-major `out` to the formula of the inputs' elements there. An input
-// is anything that has data(), and strides() for the shape of `out`. See grain.h for Cost.
+// is anything that has data(), and strides() for the shape of `out`. See share_out.h for Cost.
 template <int64_t Cost = plain_cost, size_t N, class Result, class Output, class... Inputs>
 void map(const Context& ctx, Formula<N, Result> formula, const Output& out,
          const Inputs&... inputs) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/grain.h"
+#include "cpu/share_out.h"
 #include "cpu/simd/folds.h"
 #include "cpu/transpose.h"
 
@@ -38,9 +38,8 @@ class Pass {
     const int64_t count = results.size();
     const int64_t band = by_bands_ ? std::min(band_width, results.inner().size) : 1;
     const int64_t bands = pieces_in(count, band);
-    const int64_t items = chunks() * bands;
-    const int64_t grain = grain_for(items, band * std::min(elements_.size(), chunk_length_));
-    ctx.parallel_for(items, grain, [&](int64_t begin, int64_t end) {
+    const int64_t cost = band * std::min(elements_.size(), chunk_length_);
+    share_out(ctx, chunks() * bands, cost, [&](int64_t begin, int64_t end) {
       for (int64_t chunk = begin / bands; chunk * bands < end; ++chunk) {
         const int64_t first = std::max<int64_t>(begin - chunk * bands, 0) * band;
         const int64_t last = std::min((end - chunk * bands) * band, count);
@@ -141,7 +140,7 @@ void reduce(const Context& ctx, Reducer reducer, const StridedLoop<2>& loop, flo
       results.add_axis(size, strides);
     }
   }
-  if (elements.size() == 1) return copy_strided(ctx, results, out, x);
+  if (elements.size() == 1) return copy_strided(ctx, results, sink_for(out, results.size()), x);
   fold(ctx, folds_of(reducer), results, elements, out, x);
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "cpu/grain.h"
+#include "cpu/share_out.h"
 #include "cpu/simd/moves.h"
 
 namespace opdock::cpu {
@@ -47,15 +47,20 @@ struct Tile {
   int64_t width;
 };
 
-// Cuts every plane into tiles of about `area` elements, which are `widest` wide unless the plane
-// has too few rows to fill them, and calls body(tile) on the host's threads.
+// Rounds down to whole cache lines, if there is one.
+int64_t whole_lines(int64_t floats) { return floats < 16 ? floats : floats / 16 * 16; }
+
+// Cuts every plane into tiles of at most tile_area elements, which are `widest` wide unless the
+// plane has too few rows to fill them, and calls body(tile) on the host's threads.
 template <class Body>
-void for_each_tile(const Context& ctx, const Planes& planes, int64_t widest, int64_t area,
-                   float* to, const float* from, const Body& body) {
+void for_each_tile(const Context& ctx, const Planes& planes, int64_t widest, float* to,
+                   const float* from, const Body& body) {
   const Loop::Axis& rows = planes.rows;
   const Loop::Axis& columns = planes.columns;
-  const int64_t width = std::min(columns.size, std::max(widest, area / rows.size / 16 * 16));
-  const int64_t height = std::clamp<int64_t>(area / width / 16 * 16, 1, rows.size);
+  const int64_t width =
+      std::min(columns.size, std::max(widest, whole_lines(tile_area / rows.size)));
+  const int64_t height =
+      rows.size * width <= tile_area ? rows.size : whole_lines(tile_area / width);
   const int64_t across = pieces_in(columns.size, width);
   const int64_t per_plane = across * pieces_in(rows.size, height);
 
@@ -79,29 +84,28 @@ void for_each_tile(const Context& ctx, const Planes& planes, int64_t widest, int
     };
     planes.starts.for_each_run(begin / per_plane, pieces_in(end, per_plane), run);
   };
-  const int64_t tiles = planes.starts.size() * per_plane;
-  ctx.parallel_for(tiles, grain_for(tiles, width * height), piece);
+  share_out(ctx, planes.starts.size() * per_plane, width * height, piece);
 }
 
 }  // namespace
 
-void copy_strided(const Context& ctx, const Loop& loop, float* to, const float* from) {
+void copy_strided(const Context& ctx, const Loop& loop, Sink<float> to, const float* from) {
   if (loop.size() == 0) return;
   const Planes planes = planes_of(loop);
   const Loop::Offsets down = planes.rows.strides;
   const Loop::Offsets along = planes.columns.strides;
   const Moves& move = moves();
   if (along[target] == 1 && (along[source] == 1 || along[source] == 0)) {
-    for_each_tile(ctx, planes, 4096, 4096, to, from, [&](const Tile& tile) {
-      move.copy({tile.to, down[target]}, {tile.from, along[source] == 0}, down[source], tile.rows,
-                tile.width);
+    for_each_tile(ctx, planes, tile_area, to.data, from, [&](const Tile& tile) {
+      move.copy({tile.to, to.streams}, down[target], {tile.from, along[source] == 0}, down[source],
+                tile.rows, tile.width);
     });
   } else if (along[target] == 1 && down[source] == 1) {
-    for_each_tile(ctx, planes, 32, 4096, to, from, [&](const Tile& tile) {
+    for_each_tile(ctx, planes, 128, to.data, from, [&](const Tile& tile) {
       move.transpose({tile.to, down[target]}, {tile.from, along[source]}, tile.rows, tile.width);
     });
   } else {
-    for_each_tile(ctx, planes, 64, 4096, to, from, [&](const Tile& tile) {
+    for_each_tile(ctx, planes, 64, to.data, from, [&](const Tile& tile) {
       for (int64_t i = 0; i < tile.rows; ++i) {
         for (int64_t j = 0; j < tile.width; ++j) {
           tile.to[i * down[target] + j * along[target]] =

@@ -2,7 +2,7 @@
 
 #include "common/einsum/kernels.h"
 #include "cpu/contraction/steps.h"
-#include "cpu/grain.h"
+#include "cpu/share_out.h"
 #include "cpu/simd/formulas.h"
 
 namespace opdock::cpu {
@@ -26,14 +26,14 @@ void fused_linear(Context& ctx, StridedIn<float> x, StridedIn<float> weight,
   if (!bias && activate == nullptr) return;
 
   const int64_t columns = out.dim(-1);
-  const int64_t grain = grain_for(out.numel(), activate != nullptr ? exponential_cost : plain_cost);
-  ctx.parallel_for(out.numel(), grain, [&](int64_t begin, int64_t end) {
+  const int64_t cost = activate != nullptr ? exponential_cost : plain_cost;
+  share_out(ctx, out.numel(), cost, [&](int64_t begin, int64_t end) {
     for (int64_t count = 0; begin < end; begin += count) {
       const int64_t column = begin % columns;
       count = std::min(end - begin, columns - column);
       float* const run = out.data() + begin;
-      if (bias) formulas().add(run, {Line{run}, Line{bias->data() + column}}, count);
-      if (activate != nullptr) activate(run, {Line{run}}, count);
+      if (bias) formulas().add({run}, {Line{run}, Line{bias->data() + column}}, count);
+      if (activate != nullptr) activate({run}, {Line{run}}, count);
     }
   });
 }

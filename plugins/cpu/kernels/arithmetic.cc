@@ -74,7 +74,7 @@ void scale_grad(Context& ctx, Input out_grad, Scalar scale, Out<float> x_grad) {
 // An in-place output may be the input itself, or a separate tensor.
 void assign(const Context& ctx, const Out<float>& to, const TensorView& from) {
   const auto* data = static_cast<const float*>(from.raw()->data);
-  if (to.data() != data) copy_strided(ctx, loop_over(to, from), to.data(), data);
+  if (to.data() != data) copy_strided(ctx, loop_over(to, from), sink_for(to), data);
 }
 
 void sgd(Context& ctx, In<float> param, In<float> learning_rate, Input grad,

@@ -3,13 +3,18 @@
 
 #include <opdock/plugin.h>
 
+#include "cpu/simd/sink.h"
+
 namespace opdock::cpu {
 
 // `args` names the arguments that the kernel takes, if it does not take them all. It must take
-// every attribute that has a default, needed or not, or it serves only the calls that leave it alone.
+// every attribute that has a default, needed or not, or it serves only the calls that leave it
+// alone.
 inline KernelOptions tuned(const char* args = nullptr) {
   return KernelOptions().priority(10).label("highway").args(args);
 }
+
+inline Sink<float> sink_for(const Out<float>& out) { return sink_for(out.data(), out.numel()); }
 
 void register_activations(PluginBuilder& plugin);
 void register_arithmetic(PluginBuilder& plugin);

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <optional>
 
-#include "cpu/grain.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/reduce.h"
+#include "cpu/share_out.h"
 #include "cpu/simd/rows.h"
 
 namespace opdock::cpu {
@@ -22,15 +22,16 @@ Line line_or(const Weight& weight, const float* otherwise) {
   return weight ? Line{weight->data()} : Line{otherwise, true};
 }
 
-void layer_norm(Context& ctx, In<float> x, Weight scale, Weight bias, float epsilon, int /*begin_norm_axis*/, Out<float> out,
-                Out<float> means, Out<float> variances) {
+void layer_norm(Context& ctx, In<float> x, Weight scale, Weight bias, float epsilon,
+                int /*begin_norm_axis*/, Out<float> out, Out<float> means, Out<float> variances) {
   const int64_t rows = means.numel();
   const int64_t width = x.numel() / rows;
   const Normalization norm{width, epsilon, line_or(scale, &one), line_or(bias, &zero)};
   const auto normalize = row_routines().layer_norm;
-  ctx.parallel_for(rows, grain_for(rows, width * row_cost), [&](int64_t begin, int64_t end) {
+  const Sink<float> sink = sink_for(out);
+  share_out(ctx, rows, width * row_cost, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      const Moments moments = normalize(out.data() + row * width, x.data() + row * width, norm);
+      const Moments moments = normalize(sink.from(row * width), x.data() + row * width, norm);
       means.data()[row] = moments.mean;
       variances.data()[row] = moments.variance;
     }
@@ -53,8 +54,8 @@ void add_up(const Context& ctx, const float* parts, int64_t count, const Gradien
 // Rows go in groups of a fixed size, each with its own part of the gradients of scale and bias. So
 // x is read from memory once, and the sums don't depend on the number of threads.
 void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, In<float> variances,
-                     In<float> out_grad, float epsilon, int /*begin_norm_axis*/, Gradient x_grad, Gradient scale_grad,
-                     Gradient bias_grad) {
+                     In<float> out_grad, float epsilon, int /*begin_norm_axis*/, Gradient x_grad,
+                     Gradient scale_grad, Gradient bias_grad) {
   const int64_t rows = means.numel();
   const int64_t width = x.numel() / std::max<int64_t>(rows, 1);
   const bool has_weights = scale_grad || bias_grad;
@@ -76,7 +77,7 @@ void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, I
       const float* values = x.data() + row * width;
       const float* grads = out_grad.data() + row * width;
       if (x_grad) {
-        routines.layer_norm_grad(x_grad->data() + row * width, values, grads, moments, norm);
+        routines.layer_norm_grad(sink_for(*x_grad).from(row * width), values, grads, moments, norm);
       }
       if (has_weights) {
         routines.layer_norm_weight_grads(of_scale + part, of_bias + part, values, grads, moments,
@@ -84,8 +85,7 @@ void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, I
       }
     }
   };
-  const int64_t grain = grain_for(groups, group_size * width * row_cost);
-  ctx.parallel_for(groups, grain, [&](int64_t begin, int64_t end) {
+  share_out(ctx, groups, group_size * width * row_cost, [&](int64_t begin, int64_t end) {
     for (int64_t group = begin; group < end; ++group) do_group(group);
   });
   add_up(ctx, of_scale, groups, scale_grad);
@@ -97,7 +97,8 @@ void layer_norm_grad(Context& ctx, In<float> x, Weight scale, In<float> means, I
 void register_layer_norm(PluginBuilder& plugin) {
   plugin.extend("layer_norm").kernel(layer_norm, tuned());
   plugin.extend("layer_norm_grad")
-      .kernel(layer_norm_grad, tuned("x, scale, mean, variance, out_grad, epsilon, begin_norm_axis"));
+      .kernel(layer_norm_grad,
+              tuned("x, scale, mean, variance, out_grad, epsilon, begin_norm_axis"));
 }
 
 }  // namespace opdock::cpu

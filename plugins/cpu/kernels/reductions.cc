@@ -39,10 +39,11 @@ void mean(Context& ctx, StridedIn<float> x, Axes axes, bool keepdim, Out<float> 
 
 void spread_over(const Context& ctx, const Out<float>& x_grad, Axes axes, const float* values) {
   const Spread spread(values, x_grad, set_of(axes, x_grad));
-  copy_strided(ctx, loop_over(x_grad, spread), x_grad.data(), values);
+  copy_strided(ctx, loop_over(x_grad, spread), sink_for(x_grad), values);
 }
 
-void sum_grad(Context& ctx, In<float> out_grad, Axes axes, bool /*keepdim*/, DType /*dtype*/, Out<float> x_grad) {
+void sum_grad(Context& ctx, In<float> out_grad, Axes axes, bool /*keepdim*/, DType /*dtype*/,
+              Out<float> x_grad) {
   spread_over(ctx, x_grad, axes, out_grad.data());
 }
 
@@ -53,8 +54,8 @@ void mean_grad(Context& ctx, In<float> out_grad, Axes axes, bool /*keepdim*/, Ou
 }
 
 // x_grad first holds 1 at each maximum, so that summing it counts them.
-void max_grad(Context& ctx, StridedIn<float> x, In<float> out, In<float> out_grad, Axes axes, bool /*keepdim*/,
-              Out<float> x_grad) {
+void max_grad(Context& ctx, StridedIn<float> x, In<float> out, In<float> out_grad, Axes axes,
+              bool /*keepdim*/, Out<float> x_grad) {
   const AxisSet reduced = set_of(axes, x);
   map(ctx, formulas().equals, x_grad, x, Spread(out.data(), x, reduced));
   const Flat shares(ctx.scratch<float>(out.numel()), out.numel());

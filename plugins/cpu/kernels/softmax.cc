@@ -21,8 +21,7 @@ template <class Body>
 void for_each_row(const Context& ctx, const TensorView& x, int axis, int64_t cost,
                   const Body& body) {
   const int64_t width = length_along(x, axis);
-  const int64_t rows = x.numel() / width;
-  ctx.parallel_for(rows, grain_for(rows, width * cost), [&](int64_t begin, int64_t end) {
+  share_out(ctx, x.numel() / width, width * cost, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) body(row * width, width);
   });
 }
@@ -36,8 +35,9 @@ Spread<float> one_per_row(const Context& ctx, const TensorView& x, int axis) {
 void softmax(Context& ctx, In<float> x, int axis, Out<float> out) {
   if (has_consecutive_rows(x, axis)) {
     const auto row = row_routines().softmax;
+    const Sink<float> sink = out.data() == x.data() ? Sink<float>{out.data()} : sink_for(out);
     return for_each_row(ctx, x, axis, exponential_cost, [&](int64_t at, int64_t width) {
-      row(out.data() + at, x.data() + at, width);
+      row(sink.from(at), x.data() + at, width);
     });
   }
   const Spread per_row = one_per_row(ctx, x, axis);
@@ -50,8 +50,9 @@ void softmax(Context& ctx, In<float> x, int axis, Out<float> out) {
 void softmax_grad(Context& ctx, In<float> out, In<float> out_grad, int axis, Out<float> x_grad) {
   if (has_consecutive_rows(out, axis)) {
     const auto row = row_routines().softmax_grad;
+    const Sink<float> sink = sink_for(x_grad);
     return for_each_row(ctx, out, axis, 2 * plain_cost, [&](int64_t at, int64_t width) {
-      row(x_grad.data() + at, out.data() + at, out_grad.data() + at, width);
+      row(sink.from(at), out.data() + at, out_grad.data() + at, width);
     });
   }
   const Spread expected = one_per_row(ctx, out, axis);

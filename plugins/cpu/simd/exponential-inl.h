@@ -41,7 +41,9 @@ HWY_INLINE Floats power_of_two(Floats x) {
 }
 
 // e^(x - top), where top is at least x.
-HWY_INLINE Floats exp_below(Floats x, Floats top) { return power_of_two((x - top) * splat(log2_e)); }
+HWY_INLINE Floats exp_below(Floats x, Floats top) {
+  return power_of_two((x - top) * splat(log2_e));
+}
 
 // Each activation but relu is x times a gate, which rises from 0 to 1.
 struct Gate {
@@ -71,9 +73,9 @@ HWY_INLINE Gate tanh_gate(Floats x) {
 // minimax fit gives the tail to within 2e-8, and keeps falling however large |x| is.
 HWY_INLINE Gate normal_gate(Floats x) {
   constexpr float peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  const Floats tail = power_of_two(
-      polynomial(hn::Abs(x), -1.0F, -1.151106F, -0.45919827F, -0.05253362F, 0.0071268724F,
-                 -1.9170859e-4F, -1.612919e-4F, 3.3737437e-5F, -2.3349194e-6F));
+  const Floats tail = power_of_two(polynomial(hn::Abs(x), -1.0F, -1.151106F, -0.45919827F,
+                                              -0.05253362F, 0.0071268724F, -1.9170859e-4F,
+                                              -1.612919e-4F, 3.3737437e-5F, -2.3349194e-6F));
   return {hn::IfNegativeThenElse(x, tail, splat(1) - tail),
           splat(peak) * power_of_two(x * x * splat(-log2_e / 2))};
 }

@@ -12,7 +12,7 @@ namespace {
 
 template <class Fold>
 HWY_FLATTEN float along(float total, Line x, int64_t count) {
-  const float more = fold_of<Fold>(count, [=](auto at) HWY_ATTR { return at.load(x); });
+  const float more = fold_of<Fold>(count, [=](auto at) HWY_ATTR { return at.load_ahead(x); });
   return hn::GetLane(Fold::fold(splat(total), splat(more)));
 }
 

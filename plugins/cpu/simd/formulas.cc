@@ -39,16 +39,15 @@ Floats gated_grad(Floats x, Floats grad) {
 }
 
 template <auto& function, class Result, class... Lines>
-HWY_INLINE void apply(Result* out, int64_t count, Lines... inputs) {
-  fill(out, count, [=](auto at) HWY_ATTR { return function(at.load(inputs)...); });
+HWY_INLINE void apply(Sink<Result> out, int64_t count, Lines... inputs) {
+  fill(out, count, [=](auto at) HWY_ATTR { return function(at.load_ahead(inputs)...); });
 }
 
 // The Formula that it is assigned to settles N and Result.
 template <auto& function, size_t N, class Result>
-HWY_FLATTEN void along(Result* out, const std::array<Line, N>& inputs, int64_t count) {
-  [&]<size_t... K>(std::index_sequence<K...>) HWY_ATTR {
-    apply<function>(out, count, inputs[K]...);
-  }(std::make_index_sequence<N>());
+HWY_FLATTEN void along(Sink<Result> out, const std::array<Line, N>& inputs, int64_t count) {
+  [&]<size_t... K>(std::index_sequence<K...>)
+      HWY_ATTR { apply<function>(out, count, inputs[K]...); }(std::make_index_sequence<N>());
 }
 
 const Formulas* table() {

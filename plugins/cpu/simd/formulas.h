@@ -6,12 +6,13 @@
 #include <cstdint>
 
 #include "cpu/simd/line.h"
+#include "cpu/simd/sink.h"
 
 namespace opdock::cpu {
 
 // Writes `count` results of a function of N inputs. `out` may be the very same as an input.
 template <size_t N, class Result = float>
-using Formula = void (*)(Result* out, const std::array<Line, N>& inputs, int64_t count);
+using Formula = void (*)(Sink<Result> out, const std::array<Line, N>& inputs, int64_t count);
 
 struct Formulas {
   Formula<2> add, subtract, multiply, divide;

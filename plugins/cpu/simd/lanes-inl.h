@@ -7,13 +7,16 @@
 #define OPDOCK_CPU_LANES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <type_traits>
 
 #include "cpu/simd/line.h"
+#include "cpu/simd/sink.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace opdock::cpu::HWY_NAMESPACE {
@@ -24,6 +27,7 @@ using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 using Flags = hn::Mask<FloatTag>;
 constexpr int64_t lanes = hn::MaxLanes(FloatTag());
+constexpr uintptr_t cache_line = 64;
 
 HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
 
@@ -39,6 +43,12 @@ struct Place {
   }
   HWY_INLINE Floats load(Line line) const {
     return line.repeats ? splat(*line.data) : load(line.data);
+  }
+  // Also asks for what lies `distance` further on, which need not exist. Processors stop their own
+  // prefetching at the end of each page.
+  HWY_INLINE Floats load_ahead(Line line, int64_t distance = 512) const {
+    if (IsWhole && !line.repeats) hwy::Prefetch(line.data + offset + distance);
+    return load(line);
   }
 
   HWY_INLINE void store(Floats values, float* data) const { store(values, FloatTag(), data); }
@@ -79,11 +89,22 @@ HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
 // Stores value(place) over `count` elements. Values come four at a time, before any is stored, so
 // that the processor has independent work while it waits for each.
 template <class T, class Value>
-HWY_INLINE void fill(T* out, int64_t count, const Value& value) {
+HWY_INLINE void fill(Sink<T> sink, int64_t count, const Value& value) {
+  T* out = sink.data;
+  const bool streams = sink.streams && reinterpret_cast<uintptr_t>(out) % cache_line == 0;
   int64_t i = 0;
   for (; i + 4 * lanes <= count; i += 4 * lanes) {
     const Whole a{i}, b{i + lanes}, c{i + 2 * lanes}, d{i + 3 * lanes};
     const auto of_a = value(a), of_b = value(b), of_c = value(c), of_d = value(d);
+    if constexpr (std::is_same_v<T, float>) {
+      if (streams) {
+        hn::Stream(of_a, FloatTag(), out + a.offset);
+        hn::Stream(of_b, FloatTag(), out + b.offset);
+        hn::Stream(of_c, FloatTag(), out + c.offset);
+        hn::Stream(of_d, FloatTag(), out + d.offset);
+        continue;
+      }
+    }
     a.store(of_a, out);
     b.store(of_b, out);
     c.store(of_c, out);

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cpu/simd/line.h"
+#include "cpu/simd/sink.h"
 
 namespace opdock::cpu {
 
@@ -16,10 +17,14 @@ struct Rows {
   Rows from(int64_t row, int64_t column) const { return {data + row * stride + column, stride}; }
 };
 
+// How many floats stay in the nearest cache while they are transposed.
+constexpr int64_t tile_area = 4096;
+
 struct Moves {
-  // Copies `rows` lines of `width` floats, whose starts lie `from_stride` apart.
-  void (*copy)(Rows<float> to, Line from, int64_t from_stride, int64_t rows, int64_t width);
-  // to[i][j] = from[j][i], where `to` has `rows` rows of `width` floats.
+  // Copies `rows` lines of `width` floats, whose starts lie at these strides.
+  void (*copy)(Sink<float> to, int64_t to_stride, Line from, int64_t from_stride, int64_t rows,
+               int64_t width);
+  // to[i][j] = from[j][i], where `to` has `rows` rows of `width` floats: at most a tile.
   void (*transpose)(Rows<float> to, Rows<const float> from, int64_t rows, int64_t width);
 };
 

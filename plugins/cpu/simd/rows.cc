@@ -1,5 +1,6 @@
 #include "cpu/simd/rows.h"
 
+#include <array>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -13,19 +14,26 @@ namespace opdock::cpu::HWY_NAMESPACE {
 namespace {
 
 // A NaN may be lost from the maximum, but it reaches the sum, and from there the whole row.
-HWY_FLATTEN void softmax(float* out, const float* x, int64_t width) {
+HWY_FLATTEN void softmax(Sink<float> out, const float* x, int64_t width) {
   const Floats top = splat(fold_of<QuickMax>(width, [=](auto at) HWY_ATTR { return at.load(x); }));
-  fill(out, width, [=](auto at) HWY_ATTR { return exp_below(at.load(x), top); });
-  const Floats factor = splat(1 / sum_of(width, [=](auto at) HWY_ATTR { return at.load(out); }));
-  fill(out, width, [=](auto at) HWY_ATTR { return at.load(out) * factor; });
+  // Nothing is gained by streaming to memory that holds the weights, and so is in the cache.
+  HWY_ALIGN std::array<float, 4096> buffer;
+  out.streams = out.streams && width <= std::ssize(buffer);
+  float* weights = out.streams ? buffer.data() : out.data;
+  fill(Sink<float>{weights}, width,
+       [=](auto at) HWY_ATTR { return exp_below(at.load_ahead({x}, width), top); });
+  const float total = sum_of(width, [=](auto at) HWY_ATTR { return at.load(weights); });
+  const Floats factor = splat(1 / total);
+  fill(out, width, [=](auto at) HWY_ATTR { return at.load(weights) * factor; });
 }
 
-HWY_FLATTEN void softmax_grad(float* x_grad, const float* out, const float* out_grad,
+HWY_FLATTEN void softmax_grad(Sink<float> x_grad, const float* out, const float* out_grad,
                               int64_t width) {
   const Floats expected =
       splat(sum_of(width, [=](auto at) HWY_ATTR { return at.load(out) * at.load(out_grad); }));
-  fill(x_grad, width,
-       [=](auto at) HWY_ATTR { return at.load(out) * (at.load(out_grad) - expected); });
+  fill(x_grad, width, [=](auto at) HWY_ATTR {
+    return at.load_ahead({out}, width) * (at.load_ahead({out_grad}, width) - expected);
+  });
 }
 
 template <class Value>
@@ -50,10 +58,10 @@ HWY_INLINE Normalized normalize(const float* x, Moments moments, float epsilon) 
 }
 
 // The variance takes a pass of its own: the mean of squares cancels where the mean is large.
-HWY_FLATTEN Moments layer_norm(float* out, const float* x, Normalization norm) {
+HWY_FLATTEN Moments layer_norm(Sink<float> out, const float* x, Normalization norm) {
   const float mean = mean_of(norm.width, [=](auto at) HWY_ATTR { return at.load(x); });
   const float variance = mean_of(norm.width, [=](auto at) HWY_ATTR {
-    const Floats deviation = at.load(x) - splat(mean);
+    const Floats deviation = at.load_ahead({x}, norm.width) - splat(mean);
     return deviation * deviation;
   });
   const Normalized row = normalize(x, {mean, variance}, norm.epsilon);
@@ -64,7 +72,7 @@ HWY_FLATTEN Moments layer_norm(float* out, const float* x, Normalization norm) {
 }
 
 // The gradient of the normalised row, less its parts along a constant and along that row.
-HWY_FLATTEN void layer_norm_grad(float* x_grad, const float* x, const float* out_grad,
+HWY_FLATTEN void layer_norm_grad(Sink<float> x_grad, const float* x, const float* out_grad,
                                  Moments moments, Normalization norm) {
   const Normalized row = normalize(x, moments, norm.epsilon);
   const auto grad = [=](auto at) HWY_ATTR { return at.load(out_grad) * at.load(norm.scale); };

@@ -266,6 +266,15 @@ def test_split_and_concat_are_right_with_few_sections_and_with_many(ops, sizes):
             assert torch.equal(ops.concat(list(expected), axis), x)
 
 
+def test_outputs_too_large_for_the_cache_are_right(best_ops):
+    """Every other row starts in the middle of a cache line, and so is not streamed."""
+    x, row = torch.randn(9000, 1000), torch.randn(1000)
+    assert torch.equal(best_ops.add(x, row), x + row)
+    assert torch.equal(best_ops.concat([x[:, :360], x[:, 360:]], 1), x)
+    assert torch.allclose(best_ops.softmax(x, 1), x.softmax(1), rtol=1e-5, atol=0)
+    assert torch.allclose(best_ops.layer_norm(x, row, row), functional.layer_norm(x, [1000], row, row), atol=1e-5)
+
+
 def test_offsets_beyond_32_bits_are_reached(best_ops):
     """Of the array's 8 GiB, only the pages that are written take memory."""
     try:
