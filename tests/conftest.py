@@ -24,6 +24,8 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("OPDOCK_")]:
         del os.environ[name]
     os.environ["OPDOCK_BUILD_DIR"] = str(BUILD)
+    # PyTorch's threads spin for each other, which takes many times as long on a busy machine.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     for kind in ("cache", "config", "data"):
         os.environ[f"XDG_{kind.upper()}_HOME"] = str(home / kind)
 
