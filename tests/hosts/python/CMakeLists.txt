@@ -2,7 +2,8 @@ if(NOT TARGET opdock_python)
   return()
 endif()
 
-opdock_add_plugin(python_test_ops SOURCES ops.cc)
+opdock_add_plugin(python_test_ops SOURCES ops.cc ../../core/fake_device.cc)
+target_include_directories(python_test_ops PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_options(python_test_ops PRIVATE -O0)
 
 # Versions of one plugin, for the tests of reloading.

@@ -14,13 +14,19 @@ using opdock::Out;
 }  // namespace
 
 OPDOCK_PLUGIN(changing, "1.0.0", p) {
+#if VERSION <= 2
+  p.op("which_grad(Tensor out_grad) -> Tensor(x_grad)")
+      .kernel(+[](Context&, In<float>, Out<float> x_grad) { fill(x_grad, VERSION); });
+#endif
 #if VERSION == 1
   p.op("which(Tensor x) -> Tensor(out)")
       .rule("... -> ...")
+      .backward("which_grad")
       .kernel(+[](Context&, In<float>, Out<float> out) { fill(out, 1); });
 #elif VERSION == 2
   p.op("which(Tensor x, double more = 0) -> Tensor(out)")
       .rule("... -> ...")
+      .backward("which_grad")
       .kernel(+[](Context&, In<float>, double more, Out<float> out) { fill(out, 2 + more); });
 #elif VERSION == 3
   p.op("which(Tensor x) -> Tensor(first), Tensor(second)")

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <thread>
 
+#include "tests/core/fake_device.h"
+
 namespace {
 
 using namespace opdock;
@@ -175,6 +177,7 @@ void define_gradient_ops(PluginBuilder& p) {
 }  // namespace
 
 OPDOCK_PLUGIN(probe, "1.2.3", p) {
+  test::add_fake_device(p);
   define_gradient_ops(p);
 
   p.op("copy(Tensor x) -> Tensor(out)").rule("... -> ...").kernels(AllTypes{}, [](auto t) {

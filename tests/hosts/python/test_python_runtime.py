@@ -98,6 +98,20 @@ def test_an_op_that_a_caller_holds_follows_reloads(install, watching):
     assert which(X) == 1
 
 
+def test_a_pullback_survives_a_reload_unless_its_schema_has_changed(built, install, watching):
+    install(1)
+    _, pullback = opdock.vjp(watching.ops.changing.which, X)
+    watching.load(built / "python_test_ops.so")
+    assert pullback(X) == (1,)
+
+    install(2)
+    watching.reload()
+    with pytest.raises(opdock.Error, match="call vjp again") as caught:
+        pullback(X)
+    assert caught.value.code == "stale"
+    assert opdock.vjp(watching.ops.changing.which, X)[1](X) == (2,)
+
+
 def test_threads_call_through_reloads_that_change_the_schema(install, watching):
     install(1)
     which, done, seen = watching.ops.changing.which, threading.Event(), set()

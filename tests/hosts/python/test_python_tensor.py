@@ -98,6 +98,35 @@ def test_copies_keep_what_dlpack_cannot_carry(extras):
     assert tensor.to("cpu") is tensor
 
 
+def test_a_tensor_goes_to_a_device_and_back(runtime):
+    tensor = Tensor(grid().T, lod=[[0, 1, 4]]).to("device12:1", runtime=runtime)
+    assert (tensor.device, tensor.__dlpack_device__()) == ("device12:1", (12, 1))
+    with pytest.raises(opdock.Error, match=r"call to\('cpu'\) first"):
+        tensor.numpy()
+    assert_array_equal(np.from_dlpack(tensor, device="cpu"), grid().T)
+    back = tensor.to("cpu", "float32")
+    assert back.lod == [[0, 1, 4]]
+    assert_array_equal(back.numpy(), grid().T.astype(np.float32), strict=True)
+
+
+def test_selected_rows_take_their_numbers_to_a_device(runtime):
+    tensor = Tensor(grid(), rows=[2, 1, 0], height=3).to("device12", runtime=runtime)
+    dense = tensor.to_dense()
+    assert tensor.rows.device == dense.device == "device12"
+    assert_array_equal(dense.to("cpu").numpy(), grid()[::-1])
+
+
+@pytest.mark.filterwarnings("ignore:.*CPU:opdock.Warning")
+def test_calls_and_gradients_stay_on_the_device(runtime, probe):
+    tensor = Tensor(grid()).to("device12", runtime=runtime)
+    assert probe.scale_(tensor) is tensor
+    out, pullback = opdock.vjp(probe.times, tensor, 3)
+    gradient, _ = pullback(1)
+    assert out.device == gradient.device == "device12"
+    assert_array_equal(out.to("cpu").numpy(), 6 * grid())
+    assert_array_equal(gradient.to("cpu").numpy(), np.full((3, 4), 3))
+
+
 def test_a_read_only_tensor_is_not_lent_in_a_capsule_that_cannot_say_so():
     tensor = Tensor(np.frombuffer(bytes(16)))
     assert tensor.read_only
