@@ -51,7 +51,8 @@ class Call {
     if (error != nullptr && opdock_error_code(error) == OPDOCK_ERROR_UNIMPLEMENTED &&
         arguments.detach_numbers()) {
       OpdockError* second = attempt(args);
-      const bool is_no_better = second != nullptr && opdock_error_code(second) == OPDOCK_ERROR_UNIMPLEMENTED;
+      const bool is_no_better =
+          second != nullptr && opdock_error_code(second) == OPDOCK_ERROR_UNIMPLEMENTED;
       opdock_error_release(is_no_better ? second : std::exchange(error, second));
     }
     if (error == nullptr) arguments.finish_writing();

@@ -84,10 +84,11 @@ bool consume(nb::handle capsule, Operand& operand) {
 // Its deleter needs no GIL.
 template <class Managed>
 Managed* lend(Tensor tensor, bool is_copy) {
-  auto* managed = new Managed{};
-  const OpdockTensor* raw = tensor.release();
-  std::memcpy(&managed->dl_tensor, raw, sizeof(DLTensor));
-  managed->manager_ctx = const_cast<OpdockTensor*>(raw);
+  const OpdockTensor* raw = tensor.raw();
+  DLTensor start;
+  std::memcpy(&start, raw, sizeof start);
+  auto* managed = new Managed{.dl_tensor = start};
+  managed->manager_ctx = const_cast<OpdockTensor*>(tensor.release());
   managed->deleter = [](Managed* self) {
     opdock_tensor_release(static_cast<const OpdockTensor*>(self->manager_ctx));
     delete self;

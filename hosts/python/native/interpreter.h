@@ -41,8 +41,7 @@ inline nb::object own(PyObject* result) {
 
 // Messages quote file names, which need not be UTF-8.
 inline nb::object to_str(std::string_view text) {
-  const auto size = static_cast<Py_ssize_t>(text.size());
-  return own(PyUnicode_DecodeUTF8(text.data(), size, "backslashreplace"));
+  return own(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
 }
 
 [[noreturn]] inline void fail_expected(const char* what, nb::handle got) {
