@@ -75,13 +75,6 @@ class StridedLoop {
     return sorted;
   }
 
-  // The loop over the starts of the runs: all axes but the innermost.
-  StridedLoop outer() const {
-    StridedLoop rest;
-    for (int i = 0; i + 1 < rank_; ++i) rest.add_axis(axes_[i].size, axes_[i].strides);
-    return rest;
-  }
-
   // How many positions there are.
   int64_t size() const { return size_; }
   // How many axes are left after merging: at least 1.
@@ -89,12 +82,6 @@ class StridedLoop {
   const Axis& axis(int index) const { return axes_[index]; }
   // The axis along which runs go.
   const Axis& inner() const { return axes_[rank_ - 1]; }
-
-  // Where one position lies. It costs a division for each axis but the first.
-  Offsets offsets_at(int64_t position) const {
-    Indices indices;
-    return locate(position, indices);
-  }
 
   // Calls body(offsets, count) for the runs that make up positions [begin, end), in order.
   template <class Body>

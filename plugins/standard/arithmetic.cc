@@ -22,10 +22,9 @@ constexpr auto times = []<class T>(T x, T y) {
 };
 
 constexpr auto over = []<class T>(T x, T y) -> T {
-  if constexpr (std::is_integral_v<T>) {
-    require(y != 0, "integer division by zero: y holds a 0");
+  if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
     // The lowest value divided by -1 would trap.
-    if (std::is_signed_v<T> && y == static_cast<T>(-1)) return static_cast<T>(minus(T{0}, x));
+    if (y == -1) return static_cast<T>(minus(T{0}, x));
   }
   return x / y;
 };
@@ -33,6 +32,21 @@ constexpr auto over = []<class T>(T x, T y) -> T {
 template <const auto& operation, class T>
 void binary(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedOut<T> out) {
   map(ctx, operation, out, x, y);
+}
+
+// Looks for a zero before it writes, so that a failed divide_ leaves x as it was.
+template <class T>
+void divide(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedOut<T> out) {
+  if constexpr (std::is_integral_v<T>) {
+    const StridedLoop loop = loop_over(y);
+    const int64_t step = loop.inner().strides[0];
+    parallel_runs(ctx, loop, [&](const auto& at, int64_t count) {
+      for (int64_t i = 0; i < count; ++i) {
+        require(y.data()[at[0] + i * step] != 0, "integer division by zero: y holds a 0");
+      }
+    });
+  }
+  map(ctx, over, out, x, y);
 }
 
 // Sums sign * out_grad over the axes along which an input was broadcast.
@@ -155,7 +169,7 @@ void multiply_double_grad_kernels(KernelSet& kernels) {
 }
 
 void divide_kernels(KernelSet& kernels) {
-  kernels.add(NumericTypes{}, [](auto t) { return &binary<over, decltype(t)>; });
+  kernels.add(NumericTypes{}, [](auto t) { return &divide<decltype(t)>; });
 }
 
 void divide_grad_kernels(KernelSet& kernels) {

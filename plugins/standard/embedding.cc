@@ -65,16 +65,14 @@ void dense_grad(Context& ctx, In<Index> x, StridedIn<T> weight, In<T> out_grad, 
 }
 
 // One stored row for each index, so a row that is looked up twice is stored twice.
-template <class Index>
-void rows_grad(Context& ctx, In<Index> x, StridedIn<void> weight, In<void> out_grad,
-               int64_t padding_idx, Pending<RowsOut<void>> pending) {
-  const Span<const int64_t> rows = checked_rows(ctx, x, weight, padding_idx);
-  const int64_t width = weight.dim(1);
-  const DType dtype = pending.dtype();
-  require(out_grad.dtype() == dtype, "out_grad is ", out_grad.dtype(), ", but weight is ", dtype);
-  auto* sources = ctx.scratch<int64_t>(x.numel());
+void write_rows_grad(const Context& ctx, Span<const int64_t> rows, In<void> out_grad,
+                     int64_t padding_idx, Pending<RowsOut<void>> pending) {
+  const auto count = static_cast<int64_t>(rows.size());
+  const int64_t width = out_grad.dim(-1);
+  const DType dtype = out_grad.dtype();
+  auto* sources = ctx.scratch<int64_t>(count);
   int64_t stored = 0;
-  for (int64_t i = 0; i < x.numel(); ++i) {
+  for (int64_t i = 0; i < count; ++i) {
     if (rows[i] != padding_idx) sources[stored++] = i;
   }
   const RowsOut<void> weight_grad = ctx.allocate(pending, {stored, width});
@@ -86,6 +84,13 @@ void rows_grad(Context& ctx, In<Index> x, StridedIn<void> weight, In<void> out_g
                 element_at(out_grad.data(), sources[i] * width, dtype), 1);
     }
   });
+}
+
+template <class Index, class T>
+void rows_grad(Context& ctx, In<Index> x, StridedIn<T> weight, In<T> out_grad, int64_t padding_idx,
+               Pending<RowsOut<T>> weight_grad) {
+  write_rows_grad(ctx, checked_rows(ctx, x, weight, padding_idx), In<void>(out_grad.raw()),
+                  padding_idx, Pending<RowsOut<void>>(weight_grad.raw()));
 }
 
 }  // namespace
@@ -101,8 +106,7 @@ void embedding_kernels(KernelSet& kernels) {
 void embedding_grad_kernels(KernelSet& kernels) {
   IndexTypes::for_each([&]<class Index>(Index /*type*/) {
     kernels.add(InexactTypes{}, [](auto t) { return &dense_grad<Index, decltype(t)>; });
-    // A kernel for rows also fits a call that does not ask for them, and must lose to the others.
-    kernels.add(rows_grad<Index>, KernelOptions().priority(-1));
+    kernels.add(InexactTypes{}, [](auto t) { return &rows_grad<Index, decltype(t)>; });
   });
 }
 

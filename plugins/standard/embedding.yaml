@@ -10,9 +10,8 @@
   doc: The gradient of embedding, as selected rows if sparse is set.
   args: (Tensor x, Tensor weight, Tensor out_grad, int64_t padding_idx = -1, bool sparse = false)
   output: Tensor(weight_grad)
-  rule: "..., rows width, ... width -> rows width; sum ..."
   infer_meta: {func: embedding_grad_infer, param: [sparse]}
-  kernel: {func: embedding_grad, param: [x, weight, out_grad, padding_idx], data_type: weight}
+  kernel: {func: embedding_grad, param: [x, weight, out_grad, padding_idx]}
   no_need_buffer: weight
   backward: embedding_double_grad
 

@@ -136,13 +136,12 @@ void layer_norm_grad(Context& ctx, In<T> x, std::optional<In<T>> scale, In<Wide<
 
 // scale and bias have the normalised axes, as in PyTorch, or are flat, as in Paddle.
 void write_weight(RuleWriter& rule, const std::optional<Meta>& weight, int first, int rank) {
-  const bool is_flat = weight && weight->has_rank() && weight->rank() == 1 && rank - first > 1;
-  if (weight && !weight->has_rank()) {
+  if (!weight || !weight->has_rank()) {
     rule << " *";
     return;
   }
-  if (is_flat) rule << " (";
-  for (int i = first; i < rank; ++i) rule << " d" << i;
+  const bool is_flat = weight->rank() == 1 && rank - first > 1;
+  for (int i = first; i < rank; ++i) rule << (is_flat && i == first ? " (d" : " d") << i;
   if (is_flat) rule << ')';
 }
 

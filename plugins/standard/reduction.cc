@@ -93,7 +93,8 @@ void sum_integers(Context& ctx, StridedIn<T> x, Axes axes, Out<void> out) {
   });
 }
 
-void sum_grad(Context& ctx, In<void> out_grad, Axes axes, Out<void> x_grad) {
+template <class T>
+void sum_grad(Context& ctx, In<T> out_grad, Axes axes, Out<T> x_grad) {
   const Spread spread(out_grad.data(), x_grad, axes);
   const StridedLoop<2> loop(x_grad.shape(), {x_grad.strides(), spread.strides()});
   copy(ctx, x_grad.dtype(), loop, x_grad.data(), spread.data());
@@ -178,7 +179,9 @@ void sum_kernels(KernelSet& kernels) {
   kernels.add(Types<bool>{} + IntegerTypes{}, [](auto t) { return &sum_integers<decltype(t)>; });
 }
 
-void sum_grad_kernels(KernelSet& kernels) { kernels.add(sum_grad); }
+void sum_grad_kernels(KernelSet& kernels) {
+  kernels.add(InexactTypes{}, [](auto t) { return &sum_grad<decltype(t)>; });
+}
 
 void mean_kernels(KernelSet& kernels) {
   kernels.add(InexactTypes{}, [](auto t) { return &mean<decltype(t)>; });

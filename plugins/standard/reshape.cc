@@ -37,10 +37,9 @@ class Product {
   // Rounds down.
   Dim divided_by(int64_t divisor) const {
     const int64_t common = std::gcd(numbers_.number(), divisor);
-    const Dim numbers = numbers_ / common;
-    const Dim whole = numbers.number() == 0   ? numbers
-                      : numbers.number() == 1 ? symbols_
-                                              : symbols_ * numbers;
+    const int64_t factor = numbers_.number() / common;
+    if (factor == 0) return 0;
+    const Dim whole = factor == 1 ? symbols_ : symbols_ * factor;
     return divisor == common ? whole : whole / (divisor / common);
   }
 

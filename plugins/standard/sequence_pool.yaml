@@ -13,7 +13,7 @@
 - backward_op: sequence_pool_grad
   doc: The gradient of sequence_pool.
   args: (Tensor x, Tensor max_index, Tensor out_grad, bool is_test = false,
-    str pooltype = "AVERAGE")
+    str pooltype = "AVERAGE", float pad_value = 0.0)
   output: Tensor(x_grad)
   kernel: {func: sequence_pool_grad, param: [x, max_index, out_grad, pooltype]}
   optional: max_index

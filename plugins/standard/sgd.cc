@@ -81,6 +81,8 @@ void sgd_rule(RuleWriter& rule, Meta param, Meta learning_rate, Meta grad,
           ", but must be a float");
   require(!learning_rate.has_rank() || may_equal(learning_rate.numel(), 1), "learning_rate (shape ",
           learning_rate, ") must have one element");
+  require(grad.dtype() == param.dtype(), "grad is ", grad.dtype(), ", but param is ",
+          param.dtype());
   require(!multi_precision || master_param, "multi_precision needs master_param");
   const Factors axes{param.rank(), AxisSet().set(0, grad.kind() == Kind::selected_rows)};
   const Factors out{param.rank()};

@@ -25,6 +25,9 @@ void write_rule(RuleWriter& rule, const Meta& x, int64_t axis) {
 void split(Context& ctx, StridedIn<void> x, int64_t axis, List<Out<void>> sections) {
   int64_t start = 0;
   for (const Out<void> section : sections) {
+    // concat_grad, whose kernel this is too, takes the dtype of its results from another argument.
+    require(section.dtype() == x.dtype(), "out_grad is ", x.dtype(), ", but must be ",
+            section.dtype());
     if (section.numel() > 0) {
       copy(ctx, x.dtype(), loop_over(section, x), section.data(),
            element_at(x.data(), start * x.stride(axis), x.dtype()));
