@@ -28,7 +28,8 @@ class RuleParser {
   }
 
   Rule parse(size_t input_count, size_t output_count) {
-    Rule rule{text_};
+    // A rule function that writes " d0" for each axis starts with a space.
+    Rule rule{text_.substr(std::min(text_.find_first_not_of(' '), text_.size()))};
     if (input_count > 0 || scanner_.peek() != '-') rule.inputs = slots();
     scanner_.expect("->");
     in_outputs_ = true;

@@ -79,7 +79,7 @@ def test_binary_ops_on_nan_and_infinities(check, name, dtype):
         check(name, COMPARISONS[name], x, y, dtype=torch.bool, gradient=False)
 
 
-@pytest.mark.parametrize("dtype", "int8 int16 int32 int64 uint8 uint16 uint32 uint64".split())
+@pytest.mark.parametrize("dtype", [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)])
 def test_integers_wrap_around(ops, dtype):
     info = np.iinfo(dtype)
     edges = [info.min, info.max, info.max - 1, 1, 2, *([-1] if info.min else [])]

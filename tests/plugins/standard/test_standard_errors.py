@@ -26,7 +26,7 @@ MISTAKES = [
     ("split_with_num", (X, 0, 1), "num is 0, but must be at least 1"),
     ("concat", ([], 0), "x is empty"),
     ("concat", ([X, X.T], 0), "[6, 4]"),
-    ("concat", ([X, X[0]], 0), "x[1] (shape [6]) has rank 1"),
+    ("concat", ([X, X[0]], 0), 'x[1] (shape [6]) has rank 1, but the rule "_ d1 -> _ d1"'),
     ("concat", ([RATE, RATE], 0), "axis 0 is out of range for x (shape [])"),
     ("add", (X, X.T), "[6, 4]"),
     ("subtract", (X > 0, X > 0), "no kernel for cpu bool"),
