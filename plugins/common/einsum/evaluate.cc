@@ -105,7 +105,7 @@ struct Request {
   Backend backend;
   std::string_view equation;
   Span<const Value> operands;
-  const Value& result;
+  Value result_gradient;
   Span<const Value> gradients;
 
   const Program& program(ProgramCache& cache, Pass pass) const {
@@ -114,11 +114,11 @@ struct Request {
     cache.start_key(equation,
                     {pass, dtype.code, dtype.bits, threads, reinterpret_cast<intptr_t>(backend)});
     cache.add_to_key(operands);
-    cache.add_to_key({&result, 1});
+    cache.add_to_key({&result_gradient, 1});
     cache.add_to_key(gradients);
     if (const Program* known = cache.find()) return *known;
 
-    const Network network = bind(equation, operands, result, gradients);
+    const Network network = bind(equation, operands, result_gradient, gradients);
     Plan plan = gradients.empty() ? plan_forward(network, pass == saving_forward)
                                   : plan_gradient(network, pass == gradient_from_saved);
     return cache.insert(Program(std::move(plan), backend, dtype, threads));
@@ -137,7 +137,7 @@ void evaluate(const Context& ctx, Backend backend, std::string_view equation,
               Span<const Value> operands, const Value& result, const CacheOut& cache) {
   Widener widener(ctx);
   const Span<const Value> outputs = widener.outputs({&result, 1});
-  const Request request{ctx, backend, equation, widener.inputs(operands), outputs[0], {}};
+  const Request request{ctx, backend, equation, widener.inputs(operands), {}, {}};
   const Program& program =
       request.program(ctx.exclusive_state<ProgramCache>(), cache ? saving_forward : forward);
   std::byte* saved = nullptr;
@@ -176,13 +176,13 @@ void differentiate(const Context& ctx, Backend backend, std::string_view equatio
   } else {
     program = &request.program(programs, gradient);
   }
-  program->run(ctx, request.operands, request.result, request.gradients, saved);
+  program->run(ctx, request.operands, request.result_gradient, request.gradients, saved);
   widener.write_back();
 }
 
 std::string describe(const Context& ctx, Backend backend, std::string_view equation,
                      Span<const Value> operands) {
-  return Program(plan_forward(bind(equation, operands, {}), false), backend,
+  return Program(plan_forward(bind(equation, operands), false), backend,
                  computed_in(dtype_in(operands[0])), threads_of(ctx))
       .describe();
 }

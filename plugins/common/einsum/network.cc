@@ -100,8 +100,8 @@ int64_t stored_elements(const TensorView& tensor) {
   return count;
 }
 
-Network bind(std::string_view equation_text, Span<const Value> operands, const Value& output,
-             Span<const Value> gradients) {
+Network bind(std::string_view equation_text, Span<const Value> operands,
+             const Value& output_gradient, Span<const Value> gradients) {
   const Equation equation(equation_text, operands.size());
   const auto ellipsis_rank = [&](size_t i) {
     return equation.ellipsis_rank(i, operands[i].as.tensor->rank);
@@ -131,8 +131,10 @@ Network bind(std::string_view equation_text, Span<const Value> operands, const V
   restore_labels(network, labels);
 
   const std::vector<int> output_labels = axis_labels(equation, equation.output(), widest, widest);
-  network.output = output.type == OPDOCK_VALUE_TENSOR ? locate(output_labels, output)
-                                                      : row_major(output_labels, network.sizes);
+  network.output = row_major(output_labels, network.sizes);
+  if (output_gradient.type == OPDOCK_VALUE_TENSOR) {
+    network.output_gradient = locate(output_labels, output_gradient).indices;
+  }
   return network;
 }
 

@@ -38,16 +38,17 @@ struct Network {
   std::vector<std::string> names;
 
   std::vector<Indices> operands;
-  // The result, or when differentiating, its gradient.
   Destination output;
-  // When differentiating: one for each operand, unless its gradient is not wanted.
+
+  // When differentiating: the result's gradient, and each operand's unless it is not wanted.
+  Indices output_gradient;
   std::vector<std::optional<Destination>> gradients;
 };
 
-// Only shapes and strides are read, and they must have passed einsum's rule. `gradients` is empty,
-// or has a tensor or nothing for each operand. Without an `output`, a row-major one is assumed.
-Network bind(std::string_view equation, Span<const Value> operands, const Value& output,
-             Span<const Value> gradients = {});
+// Only shapes and strides are read, and they must have passed einsum's rule. When differentiating,
+// `gradients` has a tensor or nothing for each operand.
+Network bind(std::string_view equation, Span<const Value> operands,
+             const Value& output_gradient = {}, Span<const Value> gradients = {});
 
 // How many elements lie behind a tensor that is row-major but for strides of zero.
 int64_t stored_elements(const TensorView& tensor);

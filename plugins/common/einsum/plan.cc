@@ -111,7 +111,7 @@ class Planner {
     if (is_empty()) return std::move(plan_);
     const auto [left, right] = contract_all_but_last();
     const int last = static_cast<int>(tensors_.size()) - 1;
-    pull_back(left, right, add({Storage::input, operand_count(), 0}, network_.output.indices));
+    pull_back(left, right, add({Storage::input, operand_count(), 0}, network_.output_gradient));
     for (int id = last; id >= operand_count(); --id) {
       if (!tensors_[id].is_wanted) continue;
       pull_back(tensors_[id].left, tensors_[id].right, tensors_[id].gradient);
@@ -187,7 +187,10 @@ class Planner {
   }
 
   int contract(int left, int right, const LabelSet& labels, int partner = none) {
-    const int id = add_temporary(intermediates_, layout_for(left, right, labels, partner));
+    // What has nothing left to sum is best laid out as it will end up.
+    std::vector<int> layout = in_memory_order(network_.output.indices, labels);
+    if (layout.size() < labels.size()) layout = layout_for(left, right, labels, partner);
+    const int id = add_temporary(intermediates_, layout);
     Tensor& result = tensors_[id];
     result.left = left;
     result.right = right;

@@ -88,24 +88,30 @@ struct Sweep {
 
 using SweepKernel = void (*)(const Sweep&, const std::byte* a, const std::byte* b, std::byte* c);
 
-// The same small contraction in each lane. a and b have been packed, a vector for each element.
+// The same small contraction of many items.
 struct LaneBatch {
+  static constexpr int64_t most_elements = 128;  // in an item of a or b
+
+  struct Items {
+    int64_t elements;  // that one item spans
+    int64_t stride;
+  };
+  // Offsets into items that have been transposed, so that each element takes a vector.
   struct Term {
     int32_t a;
     int32_t b;
   };
 
-  std::vector<Term> terms;  // `depth` of them for each element of an item of c, in order
-  int64_t depth;
-  int64_t results;      // the elements of an item of c, which are neighbours
-  int64_t item_stride;  // in c
+  Items a;
+  Items b;
+  Items c;                  // with no gaps
+  std::vector<Term> terms;  // equally many for each element of an item of c, in order
   bool conjugate_a;
   bool conjugate_b;
 };
 
-// Writes `items` items. With `may_overrun` it may also write to the first 16 bytes after them.
 using LaneBatchKernel = void (*)(const LaneBatch&, const std::byte* a, const std::byte* b,
-                                 std::byte* c, int64_t items, bool may_overrun);
+                                 std::byte* c, int64_t items);
 
 // For this processor, and float32, float64, complex64 or complex128.
 ProductKernels product_kernels(DType dtype);

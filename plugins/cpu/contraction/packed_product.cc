@@ -165,8 +165,9 @@ class PackedProduct : public StepKernel {
     // An odd number of cache lines, so that the columns spread over the cache's sets.
     const int64_t column_stride = (divide_up(depth * depth_step, cache_line) | 1) * cache_line;
     const bool may_scatter = side == &Axis::a || depth >= 128;
+    // Columns may overlap only if c is written once.
     return {vector_, count_lane_axes(free.shape(0), side, vector_, may_scatter), depth_step,
-            column_stride};
+            column_stride, side == &Axis::b && k_.count() == 1};
   }
 
   std::vector<Packing> packings_of(const Tiling& free, Side side,

@@ -5,11 +5,12 @@
 namespace opdock::cpu {
 
 std::vector<Lanes> split_into_vectors(std::span<const int64_t> offsets, VectorShape vector,
-                                      std::vector<int64_t>& table) {
+                                      bool overlaps, std::vector<int64_t>& table) {
   std::vector<Lanes> vectors;
-  while (!offsets.empty()) {
-    const auto used = offsets.first(std::min<size_t>(vector.lanes(), offsets.size()));
-    offsets = offsets.subspan(used.size());
+  const size_t lanes = std::min<size_t>(vector.lanes(), offsets.size());
+  for (size_t next = 0; next < offsets.size(); next += lanes) {
+    const size_t at = overlaps ? std::min(next, offsets.size() - lanes) : next;
+    const auto used = offsets.subspan(at, std::min(lanes, offsets.size() - at));
     vectors.push_back({used[0], static_cast<int32_t>(used.size()), -1});
     const auto is_gap = [&](int64_t x, int64_t y) { return y - x != vector.element_size; };
     if (std::ranges::adjacent_find(used, is_gap) == used.end()) continue;
@@ -39,8 +40,8 @@ Packing PackedLayout::packing(std::span<const Axis> free, std::span<const Axis> 
                               Side side) const {
   Packing packing;
   int64_t target = 0;
-  for (const Lanes& lanes :
-       split_into_vectors(offsets_of(free.first(lane_axes), side), vector, packing.lane_table)) {
+  for (const Lanes& lanes : split_into_vectors(offsets_of(free.first(lane_axes), side), vector,
+                                               overlaps, packing.lane_table)) {
     packing.vectors.push_back({lanes, target});
     target += column_stride;
   }
@@ -70,7 +71,7 @@ std::vector<int64_t> PackedLayout::packed_offsets(std::span<const Axis> free) co
 std::vector<Lanes> PackedLayout::columns_in_result(std::span<const Axis> free,
                                                    std::vector<int64_t>& table) const {
   const std::vector<Lanes> group =
-      split_into_vectors(offsets_of(free.first(lane_axes), &Axis::c), vector, table);
+      split_into_vectors(offsets_of(free.first(lane_axes), &Axis::c), vector, overlaps, table);
   std::vector<Lanes> columns;
   for (const int64_t offset : offsets_of(free.subspan(lane_axes), &Axis::c)) {
     for (Lanes lanes : group) {

@@ -17,9 +17,10 @@ struct VectorShape {
   int64_t lanes() const { return size / element_size; }
 };
 
-// The vectors that hold these offsets in order. Those that are scattered add to the table.
+// The vectors that hold these offsets in order. Those that are scattered add to the table. With
+// `overlaps`, the last reaches back into the one before it so as to be whole.
 std::vector<Lanes> split_into_vectors(std::span<const int64_t> offsets, VectorShape vector,
-                                      std::vector<int64_t>& table);
+                                      bool overlaps, std::vector<int64_t>& table);
 
 // Orders the loops so that the source is read as it lies, and chooses the chunk.
 void finish(Packing& packing, VectorShape vector);
@@ -32,6 +33,7 @@ struct PackedLayout {
   size_t lane_axes = 0;
   int64_t depth_step = 0;
   int64_t column_stride = 0;
+  bool overlaps = false;  // as in split_into_vectors; not for packed_offsets
 
   int64_t column_count(std::span<const Axis> free) const;
   Packing packing(std::span<const Axis> free, std::span<const Axis> depth, Side side) const;

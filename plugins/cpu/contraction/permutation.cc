@@ -1,5 +1,6 @@
 // A transposition, as a packing whose target is the result.
 #include <algorithm>
+#include <utility>
 
 #include "cpu/contraction/packing.h"
 #include "cpu/contraction/steps.h"
@@ -11,11 +12,9 @@ constexpr int64_t box_bytes = 64 << 10;
 
 class Permutation : public StepKernel {
  public:
-  // The first axis is c's innermost, and has at least a vector of elements.
-  Permutation(const Axes& axes, ProductKernels kernels, VectorShape vector, int threads)
-      : kernels_(kernels),
-        threads_(threads),
-        boxes_(axes, {box_bytes / vector.element_size, vector.lanes()}) {
+  // The first axis is c's innermost, and every box has at least a vector of it.
+  Permutation(Tiling boxes, ProductKernels kernels, VectorShape vector, int threads)
+      : kernels_(kernels), threads_(threads), boxes_(std::move(boxes)) {
     for (int i = 0; i < boxes_.shape_count(); ++i) {
       packings_.push_back(packing_of(boxes_.shape(i), vector));
     }
@@ -33,21 +32,15 @@ class Permutation : public StepKernel {
     });
   }
 
-  // Packing writes whole vectors, so a box may not be narrower than one.
-  static bool suits(const Axes& axes, VectorShape vector) {
-    const Tiling boxes(axes, {box_bytes / vector.element_size, vector.lanes()});
-    return boxes.shape(boxes.shape_count() - 1)[0].size >= vector.lanes();
-  }
-
  private:
   static Packing packing_of(const Axes& box, VectorShape vector) {
     Packing packing;
-    const std::vector<int64_t> offsets = offsets_of(std::span(box).first(1), &Axis::a);
-    for (int64_t next = 0; next < box[0].size; next += vector.lanes()) {
-      const int64_t at = std::min(next, box[0].size - vector.lanes());  // the last overlaps
-      const auto lanes = std::span(offsets).subspan(at, vector.lanes());
+    int64_t target = 0;
+    for (const Lanes& lanes : split_into_vectors(offsets_of(std::span(box).first(1), &Axis::a),
+                                                 vector, true, packing.lane_table)) {
       packing.vectors.push_back(
-          {split_into_vectors(lanes, vector, packing.lane_table)[0], at * vector.element_size});
+          {lanes, std::min(target, box[0].size * vector.element_size - vector.size)});
+      target += vector.size;
     }
     for (const Axis& axis : std::span(box).subspan(1)) {
       packing.loops.push_back({axis.size, axis.a, axis.c});
@@ -75,8 +68,15 @@ StepPointer try_transpose(const Contraction& step, DType dtype, int threads) {
   const bool moves_innermost =
       axes[0].c == vector.element_size && axes[0].a != 0 &&
       std::ranges::count(std::span(axes).subspan(1), vector.element_size, &Axis::a) > 0;
-  if (!moves_innermost || !Permutation::suits(axes, vector)) return nullptr;
-  return std::make_unique<Permutation>(axes, kernels, vector, threads);
+  // Packing writes whole vectors, so a cut may not leave less than one.
+  for (int64_t bytes = box_bytes; moves_innermost && bytes >= box_bytes / 4;
+       bytes = bytes * 3 / 4) {
+    Tiling boxes(axes, {bytes / vector.element_size, vector.lanes()});
+    if (boxes.shape(boxes.shape_count() - 1)[0].size >= vector.lanes()) {
+      return std::make_unique<Permutation>(std::move(boxes), kernels, vector, threads);
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace opdock::cpu

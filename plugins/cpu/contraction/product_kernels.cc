@@ -14,38 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace opdock::cpu::HWY_NAMESPACE {
 namespace {
 
-// A vector of 16 bytes from every `Step`th of the rows.
-template <int64_t Step, class Tag>
-HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const std::byte* const* rows, int64_t offset) {
-  constexpr size_t blocks = HWY_MAX_LANES_D(Tag) * sizeof(hn::TFromD<Tag>) / 16;
-  if constexpr (blocks == 1) {
-    return hn::LoadU(tag, reinterpret_cast<const hn::TFromD<Tag>*>(rows[0] + offset));
-  } else {
-    const hn::Half<Tag> half;
-    return hn::Combine(tag, load_blocks<Step>(half, rows + blocks / 2 * Step, offset),
-                       load_blocks<Step>(half, rows, offset));
-  }
-}
-
-// Reads along each lane's row. A count that is no multiple of a block ends with an overlap.
-template <class E>
-HWY_INLINE void transpose_run(const std::byte* source, const int64_t* lane_offsets, int64_t count,
-                              std::byte* target, int64_t target_step) {
-  const std::byte* rows[E::lanes];
-  for (int64_t lane = 0; lane < E::lanes; ++lane) rows[lane] = source + lane_offsets[lane];
-  for (int64_t next = 0; next < count; next += E::per_block) {
-    const int64_t at = std::min(next, count - E::per_block);
-    typename E::Vector v[E::per_block];
-    HWY_UNROLL(4)
-    for (int i = 0; i < E::per_block; ++i) {
-      v[i] = load_blocks<E::per_block>(E::tag, rows + i, at * E::size);
-    }
-    E::transpose_blocks(v);
-    HWY_UNROLL(4)
-    for (int i = 0; i < E::per_block; ++i) E::store(v[i], target + (at + i) * target_step);
-  }
-}
-
 template <class E>
 HWY_INLINE void pack_run(const Packing& packing, const Lanes lanes, const Packing::Loop run,
                          const std::byte* source, std::byte* target) {
@@ -63,7 +31,10 @@ HWY_INLINE void pack_run(const Packing& packing, const Lanes lanes, const Packin
   }
   const int64_t* const offsets = &packing.lane_table[lanes.table_entry];
   if (run.source == E::size && run.size >= E::per_block) {
-    return transpose_run<E>(source, offsets, run.size, target, run.target);
+    const std::byte* rows[E::lanes];
+    for (int64_t lane = 0; lane < E::lanes; ++lane) rows[lane] = source + offsets[lane];
+    return E::transpose_rows([&](int64_t lane) { return rows[lane]; }, run.size, target,
+                             run.target);
   }
   for (int64_t i = 0; i < run.size; ++i, source += run.source, target += run.target) {
     for (int64_t lane = 0; lane < E::lanes; ++lane) {
@@ -148,7 +119,7 @@ template <class E, int Height, int Width>
 HWY_NOINLINE void multiply_strip(const Product& product, const Strip& strip, size_t first,
                                  Prefetcher& prefetcher) {
   const auto [rows, a, b, c, next_rows, next_c, segment] = strip;
-  // A row that is missing repeats the last, and is not stored.
+  // A row that is missing repeats the last.
   const std::byte* a_rows[Height];
   std::byte* c_rows[Height];
   HWY_UNROLL(8)
@@ -159,6 +130,7 @@ HWY_NOINLINE void multiply_strip(const Product& product, const Strip& strip, siz
   }
   const int64_t column_stride = product.column_stride;
   const bool accumulates = product.accumulates;
+  const int64_t whole_count = product.element_size == E::size ? E::lanes : E::lanes / 2;
 
   for (; first + Width <= product.columns.size(); first += Width) {
     // A lone last column would have too few sums to hide the latency of a multiply-add.
@@ -203,18 +175,19 @@ HWY_NOINLINE void multiply_strip(const Product& product, const Strip& strip, siz
     HWY_UNROLL(4)
     for (int j = 0; j < Width; ++j) {
       const Lanes lanes = columns[j];
-      const bool is_regular =
-          lanes.is_contiguous() && lanes.count * product.element_size == E::vector_size;
-      irregular |= is_regular ? 0U : 1U << j;
-      HWY_UNROLL(8)
-      for (size_t i = 0; i < Height; ++i) {
-        if (!is_regular) {
-          E::store(sums[j][i], spilled[j] + i * E::vector_size);
-        } else if (i + 1 < Height || rows.size() == Height) {
-          std::byte* const to = c_rows[i] + lanes.offset;
-          E::store(accumulates ? hn::Add(sums[j][i], E::load(to)) : sums[j][i], to);
-        }
+      if (HWY_UNLIKELY(!lanes.is_contiguous() || lanes.count != whole_count)) {
+        irregular |= 1U << j;
+        HWY_UNROLL(8)
+        for (int i = 0; i < Height; ++i) E::store(sums[j][i], spilled[j] + i * E::vector_size);
+        continue;
       }
+      // A repeated row has the same sums, and all are loaded before any is stored.
+      if (accumulates) {
+        HWY_UNROLL(8)
+        for (int i = 0; i < Height; ++i) sums[j][i] += E::load(c_rows[i] + lanes.offset);
+      }
+      HWY_UNROLL(8)
+      for (int i = 0; i < Height; ++i) E::store(sums[j][i], c_rows[i] + lanes.offset);
     }
     for (int j = 0; irregular != 0; ++j, irregular >>= 1) {
       if ((irregular & 1) != 0) store_irregular<E>(product, columns[j], rows, spilled[j], c);

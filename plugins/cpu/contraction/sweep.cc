@@ -113,7 +113,7 @@ class SweepStep : public StepKernel {
     box.lanes = std::min(lanes.size, round_up(box.lanes, 4 * vector.lanes()));
     // Long rows are read a few at a time from end to end, which prefetchers follow.
     const bool is_compact = distance(sweep_.depth.*largest) <= 8 * vector.size;
-    box.depth = std::min(sweep_.depth.size, is_compact ? volume / 32 : 8);
+    box.depth = std::min(sweep_.depth.size, is_compact || is_strided(lanes.c) ? volume / 32 : 8);
     const int64_t fair_share = divide_up(sweep_.rows.size * size_of(kept), 4 * threads_);
     box.rows = std::clamp<int64_t>(volume / (box.lanes * box.depth), 1, sweep_.rows.size);
     if (threads_ > 1) box.rows = std::min(box.rows, fair_share);

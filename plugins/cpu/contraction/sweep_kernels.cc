@@ -1,4 +1,4 @@
-// The inner loops of contractions that are bound by memory, and of batches of tiny ones.
+// The inner loops of contractions that are bound by memory.
 #include <algorithm>
 
 #include "cpu/contraction/microkernels.h"
@@ -117,6 +117,8 @@ void map(const Sweep& given, const std::byte* a, const std::byte* b, std::byte* 
       }
     }
     for (; at < size; at += E::lanes) {
+      // An overlap is cheaper than part of a vector, but would be added twice.
+      if (!sweep.accumulates && size >= E::lanes) at = std::min(at, size - E::lanes);
       map_tile<E, 1>(sweep, terms, a, b, c, at, std::min(E::lanes, size - at));
     }
     a += sweep.rows.a;
@@ -200,62 +202,11 @@ SweepKernel choose_sweep(const Axis& lanes, bool has_b) {
   return map<E, strided, strided>;
 }
 
-// Works on as many results at once as are transposed together.
-template <class E, bool HasB>
-void lane_batch(const LaneBatch& batch, const std::byte* a, const std::byte* b, std::byte* c,
-                int64_t items, bool may_overrun) {
-  constexpr int64_t block = E::per_block;
-  const auto a_signs = E::conjugator(batch.conjugate_a);
-  const auto b_signs = E::conjugator(batch.conjugate_b);
-  const int64_t depth = batch.depth;
-  const int64_t results = batch.results;
-  const int64_t item_stride = batch.item_stride;
-  for (int64_t next = 0; next < results; next += block) {
-    const int64_t at = std::max<int64_t>(0, std::min(next, results - block));
-    typename E::Vector sums[block];
-    const LaneBatch::Term* terms[block];
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < block; ++i) {
-      sums[i] = E::empty_sum();
-      terms[i] = &batch.terms[std::min(at + i, results - 1) * depth];
-    }
-    for (int64_t k = 0; k < depth; ++k) {
-      HWY_UNROLL(4)
-      for (int64_t i = 0; i < block; ++i) {
-        const auto left = E::conjugated(E::load(a + terms[i][k].a), a_signs);
-        sums[i] = HasB ? E::multiply_add(left, E::conjugated(E::load(b + terms[i][k].b), b_signs),
-                                         sums[i])
-                       : hn::Add(sums[i], left);
-      }
-    }
-
-    E::transpose_blocks(sums);
-    HWY_ALIGN std::byte rows[block][E::vector_size];
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < block; ++i) E::store(sums[i], rows[i]);
-    const auto row_of = [&](int64_t item) { return rows[item % block] + item / block * 16; };
-    std::byte* const to = c + at * E::size;
-    if (items == E::lanes && (results >= block || may_overrun)) {
-      HWY_UNROLL(16)
-      for (int64_t i = 0; i < E::lanes; ++i) std::memcpy(to + i * item_stride, row_of(i), 16);
-    } else {
-      const int64_t size = std::min(results, block) * E::size;
-      for (int64_t i = 0; i < items; ++i) std::memcpy(to + i * item_stride, row_of(i), size);
-    }
-  }
-}
-
 }  // namespace
 
 SweepKernel select_sweep(DType dtype, const Axis& lanes, bool has_b) {
   return visit_elements(dtype,
                         [&]<class E>(E /*elements*/) { return choose_sweep<E>(lanes, has_b); });
-}
-
-LaneBatchKernel select_lane_batch(DType dtype, bool has_b) {
-  return visit_elements(dtype, [&]<class E>(E /*elements*/) -> LaneBatchKernel {
-    return has_b ? lane_batch<E, true> : lane_batch<E, false>;
-  });
 }
 
 }  // namespace opdock::cpu::HWY_NAMESPACE
@@ -265,14 +216,9 @@ HWY_AFTER_NAMESPACE();
 namespace opdock::cpu {
 
 HWY_EXPORT(select_sweep);
-HWY_EXPORT(select_lane_batch);
 
 SweepKernel sweep_kernel(DType dtype, const Axis& lanes, bool has_b) {
   return HWY_DYNAMIC_DISPATCH(select_sweep)(dtype, lanes, has_b);
-}
-
-LaneBatchKernel lane_batch_kernel(DType dtype, bool has_b) {
-  return HWY_DYNAMIC_DISPATCH(select_lane_batch)(dtype, has_b);
 }
 
 }  // namespace opdock::cpu

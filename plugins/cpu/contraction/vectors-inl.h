@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 #include <opdock/dtype.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstring>
 
@@ -94,6 +95,37 @@ struct Elements {
       const Vector upper_23 = hn::InterleaveUpper(tag, v[2], v[3]);
       pairs(hn::InterleaveLower(tag, v[0], v[1]), hn::InterleaveLower(tag, v[2], v[3]), v[0], v[1]);
       pairs(upper_01, upper_23, v[2], v[3]);
+    }
+  }
+
+  // Reads `count` neighbours from row(lane) for each lane, and writes a vector for each of them.
+  // There must be a block or more. A last block overlaps the one before it.
+  template <class RowOf>
+  static HWY_INLINE void transpose_rows(const RowOf& row, int64_t count, std::byte* to,
+                                        int64_t step) {
+    for (int64_t next = 0; next < count; next += per_block) {
+      const int64_t at = std::min(next, count - per_block);
+      Vector v[per_block];
+      HWY_UNROLL(4)
+      for (int i = 0; i < per_block; ++i) v[i] = load_blocks(tag, row, i, at * size);
+      transpose_blocks(v);
+      HWY_UNROLL(4)
+      for (int i = 0; i < per_block; ++i) store(v[i], to + (at + i) * step);
+    }
+  }
+
+ private:
+  // A block from every `per_block`th row. Loads do the part of a transposition that crosses blocks.
+  template <class Part, class RowOf>
+  static HWY_INLINE hn::Vec<Part> load_blocks(Part part, const RowOf& row, int64_t first,
+                                              int64_t offset) {
+    constexpr int64_t blocks = HWY_MAX_LANES_D(Part) * sizeof(Real) / 16;
+    if constexpr (blocks == 1) {
+      return hn::LoadU(part, reals(row(first) + offset));
+    } else {
+      const hn::Half<Part> half;
+      return hn::Combine(part, load_blocks(half, row, first + blocks / 2 * per_block, offset),
+                         load_blocks(half, row, first, offset));
     }
   }
 };

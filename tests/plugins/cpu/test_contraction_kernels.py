@@ -70,6 +70,7 @@ def operands_of(equation, sizes, dtype, generator):
         ("transpose", "ncs->nsc", {"n": 3, "c": 37, "s": 1001}),
         ("lane batch", "bij,bj->bi", {"b": 20011, "i": 3, "j": 3}),
         ("lane batch", "bij,bkj->bki", {"b": 1283, "i": 3, "j": 4, "k": 2}),
+        ("lane batch", "abij,ajk->abik", {"a": 19, "b": 67, "i": 2, "j": 3, "k": 3}),
         ("lane batch", "bi,bi->b", {"b": 523, "i": 2}),
     ],
 )

@@ -224,6 +224,9 @@ def test_the_gradient_reads_the_cache_and_also_works_without_it(ops):
     # Only the cached product of the first two still knows their values.
     forgotten = [np.zeros_like(x[0]), np.zeros_like(x[1]), *x[2:]]
     np.testing.assert_allclose(ops.einsum_grad(forgotten, cache, out_grad, CHAIN)[3], last)
+    ones = np.broadcast_to(1.0, out_grad.shape)
+    found = ops.einsum_grad(forgotten, cache, ones, CHAIN)[3]
+    np.testing.assert_allclose(found, (x[0] @ x[1] @ x[2]).T @ ones)
 
 
 def test_a_cache_of_another_plan_is_ignored(ops):
