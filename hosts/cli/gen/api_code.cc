@@ -126,8 +126,9 @@ class ApiFunction {
     for (const int output : results_) {
       const int arg = overwritten_arg(output);
       reference_count += arg != no_index ? 1 : 0;
-      returned.push_back(arg != no_index ? arg_names_[arg]
-                                         : text("std::move(std::get<", types.size(), ">(results))"));
+      returned.push_back(arg != no_index
+                             ? arg_names_[arg]
+                             : text("std::move(std::get<", types.size(), ">(results))"));
       types.push_back(value_type(output));
     }
 

@@ -1,8 +1,8 @@
 #include "hosts/cli/gen/api_types.h"
 
-#include <cmath>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <map>
 
 #include "hosts/cli/gen/cpp_text.h"

@@ -18,12 +18,11 @@ struct Vocabulary {
   Keys ignored;  // Paddle's
 };
 
-const Vocabulary op_keys{
-    {"doc", "forward", "optional", "intermediate", "inplace", "view", "out_dtype", "effectful",
-     "no_need_buffer", "invoke", "backward"},
-    {"op", "backward_op", "args", "output", "rule", "infer_meta", "kernel", "data_transform",
-     "support_dygraph_mode"},
-    {"composite", "interfaces", "traits"}};
+const Vocabulary op_keys{{"doc", "forward", "optional", "intermediate", "inplace", "view",
+                          "out_dtype", "effectful", "no_need_buffer", "invoke", "backward"},
+                         {"op", "backward_op", "args", "output", "rule", "infer_meta", "kernel",
+                          "data_transform", "support_dygraph_mode"},
+                         {"composite", "interfaces", "traits"}};
 const Vocabulary rule_keys{{}, {"func", "param"}};
 const Vocabulary infer_keys{{}, {"func", "param", "spmd_rule"}, {"local_shape", "global_shape"}};
 const Vocabulary kernel_keys{{"data_type", "backend", "layout"}, {"func", "param"}};
@@ -114,7 +113,8 @@ class EntryReader {
 
  private:
   void read_properties(const Field& mapping, const Vocabulary& keys) {
-    require_at(mapping, mapping.value.empty(), mapping.key, " must be a mapping, with keys such as ",
+    require_at(mapping, mapping.value.empty(), mapping.key,
+               " must be a mapping, with keys such as ",
                (keys.others.empty() ? keys.properties : keys.others).front());
     for (const Field& field : mapping.fields) {
       if (std::ranges::count(keys.properties, field.key) > 0) {
@@ -132,6 +132,7 @@ class EntryReader {
 
   void set_property(const Field& field) {
     std::vector<std::string> pairs;
+    pairs.reserve(field.fields.size());
     for (const Field& pair : field.fields) pairs.push_back(text(pair.key, ": ", pair.value));
     std::string value = pairs.empty() ? field.value : join(pairs);
     if (field.key == "effectful") value = read_flag(&field, false) ? "true" : "false";
@@ -218,8 +219,8 @@ Entry read_entry(const Field& yaml, const Library& library, Report& report) {
   yaml.require_no_problems();
   Entry entry{define(yaml, library.name_space), yaml.where};
   EntryReader(entry, report).read(yaml);
-  entry.has_api = read_flag(yaml.find("support_dygraph_mode"), !library.is_fused) &&
-                  yaml.find("op") != nullptr;
+  entry.has_api =
+      read_flag(yaml.find("support_dygraph_mode"), !library.is_fused) && yaml.find("op") != nullptr;
   return entry;
 }
 

@@ -37,6 +37,7 @@ class LibraryReader {
     std::erase_if(library_.entries,
                   [&](const Entry& entry) { return left_out_.contains(entry.op.schema.name); });
     std::vector<core::OpDefinition> ops;
+    ops.reserve(library_.entries.size());
     for (const Entry& entry : library_.entries) ops.push_back(entry.op);
     core::link_gradients(ops);
     for (size_t i = 0; i < ops.size(); ++i) {
@@ -134,9 +135,10 @@ class LibraryReader {
       }
       return;
     }
-    report_.add_warning(entry.locate("backward"), entry.op.schema.name,
-                        text("it has no gradient, because its backward op ", name,
-                             left_out_.contains(name) ? " is left out" : " is in none of the files"));
+    report_.add_warning(
+        entry.locate("backward"), entry.op.schema.name,
+        text("it has no gradient, because its backward op ", name,
+             left_out_.contains(name) ? " is left out" : " is in none of the files"));
     entry.op.backward_name.clear();
     std::erase_if(entry.properties, [](const Property& each) { return each.key == "backward"; });
   }

@@ -89,7 +89,7 @@ class Overloads {
   }
 
   std::string address(std::string_view name_space, const Prototype& prototype) const {
-    const std::string name = text(name_space, "::", prototype.name);
+    std::string name = text(name_space, "::", prototype.name);
     if (forms_.at(prototype.name).size() == 1) return name;
     return text("static_cast<void (*)(", join(prototype.types), ")>(", name, ')');
   }
@@ -102,6 +102,7 @@ class Overloads {
 std::string arg_names(const Entry& entry, const Function& function) {
   const auto& args = entry.op.schema.args;
   std::vector<std::string> names;
+  names.reserve(function.args.size());
   for (const int index : function.args) names.push_back(args[index].name);
   const bool takes_all = std::ranges::equal(names, args, {}, {}, &core::Argument::name);
   return takes_all ? "nullptr" : literal(join(names), 6);
@@ -120,12 +121,12 @@ std::string write_op(const Entry& entry, std::string_view name_space, const Over
   if (entry.rule) set("  op.rule", rule_prototype(entry, *entry.rule), *entry.rule);
   if (entry.infer) set("  op.infer", infer_prototype(entry, *entry.infer), *entry.infer);
   for (const Function& kernel : entry.kernels) {
-    code += wrap_call("  opdock::KernelSet::collect",
-                      {"op", overloads.address(name_space, kernels_prototype(kernel)),
-                       '{' + literal(text(entry.op.name, ": kernel ", kernel.name)),
-                       arg_names(entry, kernel),
-                       (kernel.kinds.empty() ? "nullptr" : literal(kernel.kinds, 6)) + '}'},
-                      ";");
+    code += wrap_call(
+        "  opdock::KernelSet::collect",
+        {"op", overloads.address(name_space, kernels_prototype(kernel)),
+         '{' + literal(text(entry.op.name, ": kernel ", kernel.name)), arg_names(entry, kernel),
+         (kernel.kinds.empty() ? "nullptr" : literal(kernel.kinds, 6)) + '}'},
+        ";");
   }
   const core::Schema& schema = entry.op.schema;
   return text("void define_", schema.name, "(opdock::PluginBuilder& plugin) {\n",

@@ -37,8 +37,8 @@ void Report::require_no_mistakes() const {
 
 std::string Report::warnings() const {
   if (ignored_keys_.empty()) return warnings_;
-  return text(warnings_, "note: these keys of Paddle's mean nothing to opdock: ",
-              join(ignored_keys_), '\n');
+  return text(warnings_,
+              "note: these keys of Paddle's mean nothing to opdock: ", join(ignored_keys_), '\n');
 }
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {

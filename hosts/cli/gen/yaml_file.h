@@ -14,9 +14,9 @@ struct Field {
   std::string key;
   Location where;
   std::string value;          // a list's items are joined by commas
-  std::optional<bool> flag;  // if YAML can read the value as true or false
+  std::optional<bool> flag;   // if YAML can read the value as true or false
   std::vector<Field> fields;  // if the value is a mapping
-  std::string problem;  // why the value can't be used; it is reported with the op's name
+  std::string problem;        // why the value can't be used; it is reported with the op's name
 
   // Null if there is none.
   const Field* find(std::string_view inner_key) const;

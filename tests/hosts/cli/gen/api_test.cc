@@ -42,9 +42,8 @@ class GeneratedApi : public testing::Test {
 TEST_F(GeneratedApi, DefaultsAreThoseOfTheSchema) {
   const std::string spelled = as_text(api.spell());
   EXPECT_EQ(spelled, as_text(runtime.op("features.spell")({}).tensor()));
-  EXPECT_EQ(spelled,
-            R"(1|-3|1099511627776|0.125|a"b\c ??/ é|[1, 2]|0.5|[]|7|-1|bfloat16|cpu|)"
-            "1;0;|x;y;|1;2.5;");
+  EXPECT_EQ(spelled, R"(1|-3|1099511627776|0.125|a"b\c ??/ é|[1, 2]|0.5|[]|7|-1|bfloat16|cpu|)"
+                     "1;0;|x;y;|1;2.5;");
 }
 
 TEST_F(GeneratedApi, EveryTypeOfAttributeArrives) {

@@ -48,11 +48,11 @@ void count_sparse(Context& /*ctx*/, RowsIn<float> x, Out<int64_t> out) { *out.da
 
 }  // namespace
 
-void step_infer(InferContext& /*ctx*/, Meta x, List<Meta> rest, std::optional<Meta> extra, Meta x_,
-                MetaOut x_out, List<MetaOut> rest_out, MetaOut extra_out, MetaOut total,
-                MetaOut before) {
+void step_infer(InferContext& /*ctx*/, Meta x, List<Meta> rest, std::optional<Meta> extra,
+                Meta x_again, MetaOut x_out, List<MetaOut> rest_out, MetaOut extra_out,
+                MetaOut total, MetaOut before) {
   for (const MetaOut output : {x_out, extra_out, total}) output.set_shape_of(x);
-  before.set_shape_of(x_);
+  before.set_shape_of(x_again);
   for (size_t i = 0; i < rest.size(); ++i) rest_out[i].set_shape_of(rest[i]);
   if (!extra) extra_out.set_absent();
 }

@@ -216,7 +216,17 @@ def test_support_dygraph_mode_picks_the_ops_of_the_api(gen, out, flags, expected
 
 def test_text_stays_text_and_any_name_will_do(gen, out, load, stage):
     doc = 'A "quote" */ \\\n#error escaped\r#error too ??/\n#error\t\x1b é \u202e 日本語 \\ \n' * 3
-    names = ["Api", "shared", "delete", "delete_op", "errno", "f", "f_intermediate", "std", "Tensor"]
+    names = [
+        "Api",
+        "shared",
+        "delete",
+        "delete_op",
+        "errno",
+        "f",
+        "f_intermediate",
+        "std",
+        "Tensor",
+    ]
     op = {
         "doc": doc,
         "args": "(Tensor new, Tensor new_, Tensor Tensor, Tensor results, Tensor ctx, Tensor out,"
@@ -233,7 +243,7 @@ def test_text_stays_text_and_any_name_will_do(gen, out, load, stage):
     ops = load(out)
     assert set(ops) == {f"ops.{name}{suffix}" for name in names for suffix in ("", "_")}
     assert ops["ops.delete"]["doc"] == doc
-    assert ops["ops.delete"]["plugin_version"] == version
+    assert ops["ops.delete"]["version"] == version
 
 
 def test_paddles_own_ops_load_and_their_api_compiles(cli, shared, out, load, stage):

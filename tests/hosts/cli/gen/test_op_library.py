@@ -28,10 +28,9 @@ def check_meter(build, gain):
     np.testing.assert_allclose(np.array(printed, float), expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("generator", "tool"), [("Ninja", "ninja"), ("Unix Makefiles", "make")])
-def test_the_sample_runs_and_follows_its_yaml(prefix, root, tmp_path, generator, tool):
-    if shutil.which(tool) is None:
-        pytest.skip(f"{tool} is not installed")
+def test_the_sample_runs_and_follows_its_yaml(prefix, root, tmp_path):
+    # Make is CMake's default, and our own build already uses Ninja.
+    generator = "Unix Makefiles" if shutil.which("make") else "Ninja"
     source, build = tmp_path / "my ops", tmp_path / "my build"
     shutil.copytree(root / "samples/op_library", source)
     succeed("cmake", "-G", generator, "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
