@@ -46,8 +46,11 @@ HWY_INLINE void apply(Sink<Result> out, int64_t count, Lines... inputs) {
 // The Formula that it is assigned to settles N and Result.
 template <auto& function, size_t N, class Result>
 HWY_FLATTEN void along(Sink<Result> out, const std::array<Line, N>& inputs, int64_t count) {
-  [&]<size_t... K>(std::index_sequence<K...>)
-      HWY_ATTR { apply<function>(out, count, inputs[K]...); }(std::make_index_sequence<N>());
+  [&]<size_t... K>(std::index_sequence<K...>) HWY_ATTR {
+    if ((inputs[K].repeats || ...)) return apply<function>(out, count, inputs[K]...);
+    // With no branch between the loads, the compiler can interleave the four vectors of a step.
+    apply<function>(out, count, inputs[K].data...);
+  }(std::make_index_sequence<N>());
 }
 
 const Formulas* table() {

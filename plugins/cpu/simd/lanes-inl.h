@@ -28,6 +28,7 @@ using Floats = hn::Vec<FloatTag>;
 using Flags = hn::Mask<FloatTag>;
 constexpr int64_t lanes = hn::MaxLanes(FloatTag());
 constexpr uintptr_t cache_line = 64;
+constexpr int64_t prefetch_distance = 512;
 
 HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
 
@@ -46,9 +47,12 @@ struct Place {
   }
   // Also asks for what lies `distance` further on, which need not exist. Processors stop their own
   // prefetching at the end of each page.
-  HWY_INLINE Floats load_ahead(Line line, int64_t distance = 512) const {
-    if (IsWhole && !line.repeats) hwy::Prefetch(line.data + offset + distance);
-    return load(line);
+  HWY_INLINE Floats load_ahead(const float* data, int64_t distance = prefetch_distance) const {
+    if constexpr (IsWhole) hwy::Prefetch(data + offset + distance);
+    return load(data);
+  }
+  HWY_INLINE Floats load_ahead(Line line, int64_t distance = prefetch_distance) const {
+    return line.repeats ? splat(*line.data) : load_ahead(line.data, distance);
   }
 
   HWY_INLINE void store(Floats values, float* data) const { store(values, FloatTag(), data); }

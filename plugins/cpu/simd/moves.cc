@@ -16,7 +16,7 @@ namespace {
 HWY_FLATTEN void copy(Sink<float> to, int64_t to_stride, Line from, int64_t from_stride,
                       int64_t rows, int64_t width) {
   // Past the end of a short line comes the next one, wherever that lies.
-  const int64_t distance = width < 512 ? from_stride * (512 / width) : 512;
+  const int64_t distance = width < prefetch_distance ? prefetch_distance / width * from_stride : prefetch_distance;
   for (int64_t i = 0; i < rows; ++i) {
     const Line row{from.data + i * from_stride, from.repeats};
     fill(to.from(i * to_stride), width,

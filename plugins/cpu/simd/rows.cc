@@ -21,7 +21,7 @@ HWY_FLATTEN void softmax(Sink<float> out, const float* x, int64_t width) {
   out.streams = out.streams && width <= std::ssize(buffer);
   float* weights = out.streams ? buffer.data() : out.data;
   fill(Sink<float>{weights}, width,
-       [=](auto at) HWY_ATTR { return exp_below(at.load_ahead({x}, width), top); });
+       [=](auto at) HWY_ATTR { return exp_below(at.load_ahead(x, width), top); });
   const float total = sum_of(width, [=](auto at) HWY_ATTR { return at.load(weights); });
   const Floats factor = splat(1 / total);
   fill(out, width, [=](auto at) HWY_ATTR { return at.load(weights) * factor; });
@@ -32,7 +32,7 @@ HWY_FLATTEN void softmax_grad(Sink<float> x_grad, const float* out, const float*
   const Floats expected =
       splat(sum_of(width, [=](auto at) HWY_ATTR { return at.load(out) * at.load(out_grad); }));
   fill(x_grad, width, [=](auto at) HWY_ATTR {
-    return at.load_ahead({out}, width) * (at.load_ahead({out_grad}, width) - expected);
+    return at.load_ahead(out, width) * (at.load_ahead(out_grad, width) - expected);
   });
 }
 
@@ -61,7 +61,7 @@ HWY_INLINE Normalized normalize(const float* x, Moments moments, float epsilon) 
 HWY_FLATTEN Moments layer_norm(Sink<float> out, const float* x, Normalization norm) {
   const float mean = mean_of(norm.width, [=](auto at) HWY_ATTR { return at.load(x); });
   const float variance = mean_of(norm.width, [=](auto at) HWY_ATTR {
-    const Floats deviation = at.load_ahead({x}, norm.width) - splat(mean);
+    const Floats deviation = at.load_ahead(x, norm.width) - splat(mean);
     return deviation * deviation;
   });
   const Normalized row = normalize(x, {mean, variance}, norm.epsilon);
