@@ -1,4 +1,4 @@
-add_library(opdock SHARED calls.cc op_info.cc profiler.cc runtime.cc tensors.cc)
+add_library(opdock SHARED calls.cc op_info.cc plugin_files.cc profiler.cc runtime.cc tensors.cc)
 add_library(opdock::opdock ALIAS opdock)
 target_include_directories(opdock PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(opdock PUBLIC opdock::sdk PRIVATE opdock_loader opdock_core)

@@ -56,6 +56,10 @@ Runtime::LogSink choose_sink(const OpdockRuntimeOptions& options) {
   for (const std::filesystem::path& directory : runtime.loader.directories()) {
     searched += text("\n  ", directory.native());
   }
+  if (const size_t rejected = runtime.loader.rejected_count(); rejected > 0) {
+    searched += text("\nOf the files there, ", rejected, rejected == 1 ? " is" : " are",
+                     " rejected; `opdock doctor` says why.");
+  }
   const EpochGuard guard(Workspace::of_this_thread().reader);
   fail(ErrorCode::not_found, "there is no op named ", name,
        suggest(name, runtime.core.registry().current().op_names()),
@@ -99,11 +103,13 @@ OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* options, OpdockRu
   return catch_errors([&] {
     const auto known =
         options != nullptr ? read_sized(options, "OpdockRuntimeOptions") : OpdockRuntimeOptions{};
-    require((known.flags & ~OPDOCK_RUNTIME_ISOLATED) == 0,
+    require((known.flags & ~(OPDOCK_RUNTIME_ISOLATED | OPDOCK_RUNTIME_RETRY_REJECTED)) == 0,
             "OpdockRuntimeOptions has unknown flags: ", known.flags);
     const bool is_isolated = (known.flags & OPDOCK_RUNTIME_ISOLATED) != 0;
-    *runtime = new OpdockRuntime(
-        known, loader::read_settings({known.directories, known.directory_count}, is_isolated));
+    loader::Settings settings =
+        loader::read_settings({known.directories, known.directory_count}, is_isolated);
+    settings.retries_rejections = (known.flags & OPDOCK_RUNTIME_RETRY_REJECTED) != 0;
+    *runtime = new OpdockRuntime(known, std::move(settings));
   });
 }
 
@@ -142,7 +148,7 @@ OpdockError* opdock_runtime_find(OpdockRuntime* runtime, const char* name, const
     const Registry& registry = runtime->core.registry();
     *op = registry.find(name);
     if (*op != nullptr) return;
-    runtime->loader.reload();
+    runtime->loader.rescan();
     *op = registry.find(name);
     if (*op == nullptr) fail_unknown_op(*runtime, name);
   });

@@ -5,6 +5,7 @@ add_executable(opdock_cli
   arguments.cc
   config.cc
   destinations.cc
+  doctor.cc
   list.cc
   main.cc
   npy.cc

@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "hosts/cli/config.h"
+#include "hosts/cli/doctor.h"
 #include "hosts/cli/gen/gen.h"
 #include "hosts/cli/list.h"
 #include "hosts/cli/run.h"
@@ -89,6 +90,12 @@ void add_gen(CLI::App& app) {
                    "Put only the ops with support_dygraph_mode: true in the API");
 }
 
+void add_doctor(CLI::App& app) {
+  CLI::App& command =
+      *app.add_subcommand("doctor", "Say what became of each plugin file, and what to do about it");
+  add_plugin_flags(command, bind_action(command, doctor).plugins);
+}
+
 void add_config(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("config", "Print the flags that build a plugin or host");
   ConfigOptions& options = bind_action(command, config);
@@ -108,6 +115,7 @@ int parse_and_run(int argc, char** argv) {
   add_list(app);
   add_show(app);
   add_gen(app);
+  add_doctor(app);
   add_config(app);
   try {
     app.parse(argc, argv);

@@ -26,13 +26,16 @@ Runtime open_runtime(const PluginOptions& options) {
     std::error_code ignored;
     (std::filesystem::is_directory(path, ignored) ? directories : files).push_back(path.c_str());
   }
+  uint32_t flags = options.isolated ? OPDOCK_RUNTIME_ISOLATED : 0;
+  if (options.for_diagnosis) flags |= OPDOCK_RUNTIME_RETRY_REJECTED;
+  const auto terse_log = options.for_diagnosis ? nullptr : print_warning;
   Runtime runtime({
       .struct_size = sizeof(OpdockRuntimeOptions),
-      .flags = options.isolated ? uint32_t{OPDOCK_RUNTIME_ISOLATED} : 0,
+      .flags = flags,
       .directories = directories.data(),
       .directory_count = directories.size(),
       .threads = options.threads,
-      .log = options.verbose ? print_message : print_warning,
+      .log = options.verbose ? print_message : terse_log,
   });
   // Each goes ahead of those before it.
   for (auto file = files.rbegin(); file != files.rend(); ++file) runtime.load(*file);

@@ -15,6 +15,7 @@ struct PluginOptions {
   bool isolated = false;
   int threads = 0;  // 0 leaves the choice to the runtime
   bool verbose = false;
+  bool for_diagnosis = false;  // rejected files are probed again, and not warned of
 };
 
 // Its warnings go to stderr, and if `verbose` all its messages.

@@ -52,9 +52,13 @@ typedef struct OpdockThreadPool {
               void* task_user);
 } OpdockThreadPool;
 
-/* Look in the given directories alone: no OPDOCK_PLUGIN_PATH, configuration file, or user's or
- * installation's directory. */
-enum { OPDOCK_RUNTIME_ISOLATED = 1 };
+enum {
+  /* Look in the given directories alone: no OPDOCK_PLUGIN_PATH, configuration file, or user's or
+   * installation's directory. */
+  OPDOCK_RUNTIME_ISOLATED = 1 << 0,
+  /* Probe the files that were rejected before once more, whatever the cache remembers. */
+  OPDOCK_RUNTIME_RETRY_REJECTED = 1 << 1
+};
 
 typedef struct OpdockRuntimeOptions {
   uint32_t struct_size;
@@ -79,7 +83,8 @@ OPDOCK_EXPORT OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* opt
 /* No call may be under way. Its ops and prepared calls die with it; its tensors live on. */
 OPDOCK_EXPORT void opdock_runtime_destroy(OpdockRuntime* runtime);
 
-/* Adds a plugin file, or a directory of them, ahead of the others. A bad file is an error. */
+/* Adds a plugin file, or a directory of them, ahead of the others. A bad file is an error; but in a
+ * directory that also holds a good one, it is logged and left out. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_load(OpdockRuntime* runtime, const char* path);
 /* Adds a plugin that is linked into the program. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_load_entry(OpdockRuntime* runtime,
@@ -92,6 +97,55 @@ OPDOCK_EXPORT uint64_t opdock_runtime_generation(const OpdockRuntime* runtime);
 /* The full names of all ops, sorted: a LIST of STRINGs for opdock_value_release. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_op_names(const OpdockRuntime* runtime,
                                                    OpdockValue* names);
+
+/* ---- Where plugins come from ---------------------------------------------------------------- */
+
+enum {
+  OPDOCK_FILE_PLUGIN = 0, /* a file that should be one, or a plugin that is linked in */
+  OPDOCK_FILE_DIRECTORY = 1,
+  OPDOCK_FILE_CONFIGURATION = 2,
+  OPDOCK_FILE_CACHE = 3
+};
+
+enum {
+  OPDOCK_STATUS_IN_USE = 0,
+  OPDOCK_STATUS_ABSENT = 1, /* it is not there, or it is a cache that can't be used */
+  OPDOCK_STATUS_REJECTED = 2,
+  OPDOCK_STATUS_OUTDATED = 3, /* rejected, while an earlier version of it goes on serving */
+  OPDOCK_STATUS_SHADOWED = 4, /* by another version of the plugin, or another path to the file */
+  OPDOCK_STATUS_DISABLED = 5, /* by the configuration file */
+  OPDOCK_STATUS_LIBRARY = 6   /* no plugin, but one needs it */
+};
+
+/* No text is NULL; what does not apply is empty. Paths, and so causes, are not always UTF-8. */
+typedef struct OpdockFileInfo {
+  uint32_t struct_size;
+  int32_t kind;    /* OPDOCK_FILE_* */
+  int32_t status;  /* OPDOCK_STATUS_* */
+  int32_t is_open; /* whether this runtime has opened the plugin's code */
+  const char* path;
+  const char*
+      origin; /* who named it: "OPDOCK_PLUGIN_PATH". Empty if it was found in a directory. */
+  const char* plugin;
+  const char* plugin_version;
+  const char* cause;        /* of the status: "it is empty" */
+  const char* remedy;       /* "build or copy it again" */
+  const char* const* notes; /* what else is worth knowing, such as a kernel that is shadowed */
+  size_t note_count;
+} OpdockFileInfo;
+
+typedef struct OpdockFileList {
+  uint32_t struct_size;
+  const OpdockFileInfo* const* files;
+  size_t file_count;
+} OpdockFileList;
+
+/* The configuration file, the cache, and then the directories and files in the order in which they
+ * win, each directory before its files. It is a copy of what the last reload saw, for
+ * opdock_file_list_release. It opens no plugin. */
+OPDOCK_EXPORT OpdockError* opdock_runtime_list_files(const OpdockRuntime* runtime,
+                                                     const OpdockFileList** list);
+OPDOCK_EXPORT void opdock_file_list_release(const OpdockFileList* list);
 
 /* ---- Tensors that opdock keeps alive -------------------------------------------------------- */
 

@@ -1,0 +1,57 @@
+#include "loader/permissions.h"
+
+#include <grp.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <vector>
+
+namespace opdock::loader {
+namespace {
+
+// Many systems give each user a group of their own name, and let that group write to new files.
+bool is_owners_own_group(const struct stat& status) {
+  // A group that overflows this has many members.
+  constexpr size_t record_size = 4096;
+  std::vector<char> buffer(2 * record_size);
+  group group_record;
+  group* found_group = nullptr;
+  if (getgrgid_r(status.st_gid, &group_record, buffer.data(), record_size, &found_group) ==
+      ERANGE) {
+    return false;
+  }
+  // In a container, the user's numbers often have no names.
+  if (found_group == nullptr) return status.st_gid == getegid();
+
+  passwd owner_record;
+  passwd* owner = nullptr;
+  getpwuid_r(status.st_uid, &owner_record, &buffer[record_size], record_size, &owner);
+  if (owner == nullptr || std::strcmp(owner->pw_name, found_group->gr_name) != 0) return false;
+  for (char** member = found_group->gr_mem; *member != nullptr; ++member) {
+    if (std::strcmp(*member, owner->pw_name) != 0) return false;
+  }
+  return true;
+}
+
+// So that the command can be pasted into a shell.
+std::string quote(const std::string& path) {
+  constexpr const char* plain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+";
+  if (path.find_first_not_of(plain) == std::string::npos) return path;
+  std::string quoted = "'";
+  for (const char c : path) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace
+
+Problem check_writers(const std::string& path, const struct stat& status) {
+  const bool others_may = (status.st_mode & S_IWOTH) != 0;
+  const bool group_may = (status.st_mode & S_IWGRP) != 0;
+  if (!others_may && (!group_may || is_owners_own_group(status))) return {};
+  return {"other users can write to it", "run: chmod go-w " + quote(path)};
+}
+
+}  // namespace opdock::loader

@@ -1,0 +1,18 @@
+// The host's side of probing.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "loader/cache.h"
+#include "loader/probe/protocol.h"
+#include "loader/report.h"
+
+namespace opdock::loader {
+
+// Runs `program` once for all the files, and gives a report on each, whatever goes wrong.
+std::vector<Report> probe(const std::string& program, const CacheSettings& cache,
+                          std::span<const ProbeRequest> requests);
+
+}  // namespace opdock::loader

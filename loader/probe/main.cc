@@ -1,0 +1,120 @@
+// opdock-probe: tries plugin files for a host, each in a process of its own. See protocol.h.
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <map>
+#include <system_error>
+
+#include "loader/probe/trial.h"
+#include "loader/split.h"
+
+namespace opdock::loader {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A trial that has run this long is taken to be waiting, and lets the next one have its processor.
+// So plugins that hang wait for their time limit together.
+constexpr auto patience = 50ms;
+constexpr size_t max_trials = 64;
+
+// A plugin must not reach the host's files, nor keep the host's pipes from closing.
+void close_inherited_descriptors() {
+  std::vector<int> numbers;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
+    numbers.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int number : numbers) {
+    if (number > STDERR_FILENO) close(number);
+  }
+}
+
+std::vector<ProbeRequest> read_requests() {
+  std::string input;
+  char bytes[4096];
+  for (ssize_t count = 0; (count = read(STDIN_FILENO, bytes, sizeof bytes)) > 0;) {
+    input.append(bytes, count);
+  }
+  std::vector<ProbeRequest> requests;
+  for (const std::string& item : split(input, {"\0", 1})) {
+    requests.push_back({item.substr(item.find(' ') + 1), std::stoll(item) * 1ms});
+  }
+  return requests;
+}
+
+void answer(size_t index, const Report& report) {
+  const std::string line = text(index, ' ', to_json(report));
+  for (std::string_view rest = line; !rest.empty();) {
+    const ssize_t count = send(STDIN_FILENO, rest.data(), rest.size(), 0);
+    if (count < 0) throw_errno();
+    rest.remove_prefix(count);
+  }
+}
+
+int processor_count() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
+void run_trials(const std::vector<ProbeRequest>& requests, const Cache& cache) {
+  sigset_t child_ended;
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  sigprocmask(SIG_BLOCK, &child_ended, nullptr);
+
+  const int processors = processor_count();
+  std::map<size_t, Trial> trials;
+  const auto has_room = [&] {
+    const auto is_busy = [](const auto& trial) { return trial.second.age() < patience; };
+    return trials.size() < max_trials && std::ranges::count_if(trials, is_busy) < processors;
+  };
+
+  for (size_t next = 0; next < requests.size() || !trials.empty();) {
+    for (; next < requests.size() && has_room(); ++next) {
+      try {
+        trials.try_emplace(next, requests[next], cache);
+      } catch (const std::system_error& error) {
+        if (!trials.empty()) break;  // those will make room
+        answer(next,
+               {.problem = {"no process can be started to try it: " + error.code().message()}});
+      }
+    }
+    const timespec tick{.tv_nsec = std::chrono::nanoseconds(patience).count() / 2};
+    sigtimedwait(&child_ended, nullptr, &tick);
+    for (auto trial = trials.begin(); trial != trials.end();) {
+      const std::optional<Report> report = trial->second.poll();
+      if (report) answer(trial->first, *report);
+      trial = report ? trials.erase(trial) : std::next(trial);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace opdock::loader
+
+int main(int argc, char** argv) try {
+  namespace loader = opdock::loader;
+  if (argc != 3) {
+    std::fputs("opdock starts this program itself. To check plugins, run `opdock doctor`.\n",
+               stderr);
+    return 2;
+  }
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const rlimit no_core_dumps{};
+  setrlimit(RLIMIT_CORE, &no_core_dumps);
+  loader::close_inherited_descriptors();
+  const loader::Cache cache({argv[1], std::strtoull(argv[2], nullptr, 10)});
+  loader::run_trials(loader::read_requests(), cache);
+  return 0;
+} catch (const std::exception&) {
+  return 1;  // the host reports each file that it has heard nothing of
+}
