@@ -51,7 +51,7 @@ class LaneBatchStep : public StepKernel {
 
   void run(const Context& ctx, const std::byte* a, const std::byte* b, std::byte* c,
            std::byte* /*scratch*/) const override {
-    share_out(ctx, threads_, tasks_.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
+    share_among(ctx, threads_, tasks_.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t i = begin; i < end; ++i) {
         const Tiling::Box box = tasks_.box(i);
         kernel_(work_, a + box.a, b + box.b, c + box.c, items_[box.shape]);

@@ -56,7 +56,7 @@ class OnednnProduct : public StepKernel {
     if (is_swapped_) std::swap(a, b);
     const int64_t count = batch_.count();
     const bool is_alone = shares_batch(count, threads_);
-    share_out(ctx, is_alone ? threads_ : 1, count, [&](int64_t begin, int64_t end, int) {
+    share_among(ctx, is_alone ? threads_ : 1, count, [&](int64_t begin, int64_t end, int) {
       OnednnThreadpool pool(ctx);
       for (int64_t i = begin; i < end; ++i) {
         const Tiling::Box item = batch_.box(i);

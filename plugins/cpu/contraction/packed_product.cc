@@ -102,7 +102,7 @@ class PackedProduct : public StepKernel {
   void run(const Context& ctx, const std::byte* a, const std::byte* b, std::byte* c,
            std::byte* scratch) const override {
     if (is_swapped_) std::swap(a, b);
-    share_out(ctx, threads_, batch_.count() * n_.count() * m_parts_,
+    share_among(ctx, threads_, batch_.count() * n_.count() * m_parts_,
               [&](int64_t begin, int64_t end, int worker) {
                 const auto run = is_small_ ? &PackedProduct::run_items : &PackedProduct::run_tasks;
                 (this->*run)(begin, end, a, b, c, scratch + worker * (b_bytes_ + a_bytes_));

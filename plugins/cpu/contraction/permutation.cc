@@ -24,7 +24,7 @@ class Permutation : public StepKernel {
 
   void run(const Context& ctx, const std::byte* a, const std::byte* /*b*/, std::byte* c,
            std::byte* /*scratch*/) const override {
-    share_out(ctx, threads_, boxes_.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
+    share_among(ctx, threads_, boxes_.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
       for (int64_t i = begin; i < end; ++i) {
         const Tiling::Box box = boxes_.box(i);
         kernels_.pack(packings_[box.shape], a + box.a, c + box.c);

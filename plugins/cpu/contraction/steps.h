@@ -45,7 +45,7 @@ StepPointer try_split_sum(const Contraction& step, DType dtype, int threads);
 
 // Calls body(begin, end, worker) for [0, count), where `worker` is less than `threads`.
 template <class Body>
-void share_out(const Context& ctx, int threads, int64_t count, const Body& body) {
+void share_among(const Context& ctx, int threads, int64_t count, const Body& body) {
   if (threads == 1) return body(0, count, 0);
   if (threads >= ctx.thread_count()) return ctx.parallel_for(count, 1, body);
   ctx.parallel_for(threads, 1, [&](int64_t first, int64_t last) {

@@ -66,7 +66,7 @@ class SweepStep : public StepKernel {
   void run(const Context& ctx, const std::byte* a, const std::byte* b, std::byte* c,
            std::byte* /*scratch*/) const override {
     if (is_swapped_) std::swap(a, b);
-    share_out(ctx, threads_, kept_.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
+    share_among(ctx, threads_, kept_.count(), [&](int64_t begin, int64_t end, int /*worker*/) {
       Sweep sweep = sweep_;
       for (int64_t i = begin; i < end; ++i) {
         const Tiling::Box kept = kept_.box(i);
