@@ -103,25 +103,31 @@ class PackedProduct : public StepKernel {
            std::byte* scratch) const override {
     if (is_swapped_) std::swap(a, b);
     share_among(ctx, threads_, batch_.count() * n_.count() * m_parts_,
-              [&](int64_t begin, int64_t end, int worker) {
-                const auto run = is_small_ ? &PackedProduct::run_items : &PackedProduct::run_tasks;
-                (this->*run)(begin, end, a, b, c, scratch + worker * (b_bytes_ + a_bytes_));
-              });
+                [&](int64_t begin, int64_t end, int worker) {
+                  const auto run =
+                      is_small_ ? &PackedProduct::run_items : &PackedProduct::run_tasks;
+                  (this->*run)(begin, end, a, b, c, scratch + worker * (b_bytes_ + a_bytes_));
+                });
   }
 
  private:
   void cut_into_boxes(const MatrixAxes& axes) {
     const int64_t m = size_of(axes.m);
     const int64_t n = size_of(axes.n);
-    const int64_t budget =
+    int64_t budget =
         (m <= few_rows ? few_rows_b_bytes : packed_b_bytes) / (vector_.element_size * parts_);
+    // If b and c are innermost along different axes of the columns, a box must be long in both.
+    const bool is_crossed =
+        has_unit(axes.n, &Axis::b, vector_) && axes.n[0].b != vector_.element_size;
+    if (is_crossed && size_of(axes.k) > 96) budget += budget / 2;
     batch_ = Tiling(axes.batch, Tiling::Goal{});
 
     // Few columns leave room for a greater depth.
     int64_t depth = usual_depth_bytes / vector_.element_size;
     depth = std::clamp(budget / std::max(n, vector_.lanes()) / 2, depth, 2 * depth);
-    if (m <= few_rows && !has_unit(axes.k, &Axis::b, vector_))
+    if (m <= few_rows && !has_unit(axes.k, &Axis::b, vector_)) {
       depth = std::min(depth, few_rows_depth);
+    }
     k_ = Tiling(axes.k, {depth, vector_.lanes(), double(m), double(n)});
 
     int64_t width = std::min(budget / size_of(k_.shape(0)), 256 * vector_.lanes());

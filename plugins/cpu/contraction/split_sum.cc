@@ -1,4 +1,4 @@
-// Shares out a long sum: each thread contracts a slice of it, and a last step adds up their
+// Shares out a long sum: threads contract slices of it, and a last step adds up their
 // results.
 #include <algorithm>
 
@@ -12,9 +12,10 @@ constexpr int64_t least_reduction = 8;
 
 class SplitSum : public StepKernel {
  public:
-  SplitSum(Contraction step, size_t split, DType dtype, int threads)
+  SplitSum(Contraction step, size_t split, int64_t parts, DType dtype, int threads)
       : axis_(in_bytes({step.axes[split]}, static_cast<int64_t>(dtype.size()))[0]),
-        parts_(threads) {
+        parts_(parts),
+        threads_(threads) {
     // A partial result is dense, in c's order.
     Contraction total;
     int64_t elements = 1;
@@ -37,18 +38,20 @@ class SplitSum : public StepKernel {
   }
 
   std::string name() const override { return slices_[0]->name() + ", split sum"; }
-  int64_t scratch_bytes() const override { return parts_ * (partial_bytes_ + slice_bytes_); }
+  int64_t scratch_bytes() const override {
+    return parts_ * partial_bytes_ + threads_ * slice_bytes_;
+  }
 
   void run(const Context& ctx, const std::byte* a, const std::byte* b, std::byte* c,
            std::byte* scratch) const override {
     const int64_t size = axis_.size / parts_;
     const int64_t longer = axis_.size % parts_;
-    ctx.parallel_for(parts_, 1, [&](int64_t begin, int64_t end) {
+    share_among(ctx, threads_, parts_, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t part = begin; part < end; ++part) {
         const int64_t start = part * size + std::min(part, longer);
         slices_[part < longer ? 1 : 0]->run(
             ctx, a + start * axis_.a, b + start * axis_.b, scratch + part * partial_bytes_,
-            scratch + parts_ * partial_bytes_ + part * slice_bytes_);
+            scratch + parts_ * partial_bytes_ + worker * slice_bytes_);
       }
     });
     total_->run(ctx, scratch, nullptr, c, nullptr);
@@ -57,6 +60,7 @@ class SplitSum : public StepKernel {
  private:
   Axis axis_;
   int64_t parts_;
+  int threads_;
   int64_t partial_bytes_ = 0;
   int64_t slice_bytes_ = 0;
   StepPointer slices_[2];  // the first parts take one position more than the others
@@ -84,7 +88,18 @@ StepPointer try_split_sum(const Contraction& step, DType dtype, int threads) {
     }
   }
   if (outermost == nullptr || !outermost->is_summed()) return nullptr;
-  return std::make_unique<SplitSum>(step, outermost - step.axes.data(), dtype, threads);
+
+  // More parts let a thread that is ahead take work from the others, as long as each part stays
+  // large and long in memory.
+  const auto can_have = [&](int64_t parts) {
+    const int64_t size = outermost->size / parts;
+    return step.elements(larger) / parts >=
+               std::max(4 * least_reduction * results, int64_t{1} << 18) &&
+           size > 256 / least_distance(*outermost);
+  };
+  int64_t parts = threads;
+  while (parts < 4 * threads && can_have(2 * parts)) parts *= 2;
+  return std::make_unique<SplitSum>(step, outermost - step.axes.data(), parts, dtype, threads);
 }
 
 }  // namespace opdock::cpu

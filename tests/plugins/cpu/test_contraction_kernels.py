@@ -16,11 +16,9 @@ DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 
 
 @pytest.fixture(scope="module")
-def runtimes(stage):
-    directory = stage / "lib/opdock/plugins"
-    if not (directory / "cpu.so").exists():
-        pytest.skip("the cpu plugin is not built")
-    return [opdock.Runtime([directory], threads=count, isolated=True) for count in (1, 2, 5)]
+def runtimes(plugins, target):
+    """New ones for each instruction set, for a cached plan keeps its kernels."""
+    return [opdock.Runtime([plugins], threads=count, isolated=True) for count in (1, 2, 5)]
 
 
 def integers(generator, shape, dtype):
@@ -65,6 +63,7 @@ def operands_of(equation, sizes, dtype, generator):
         ("map", "ij,ji->ij", {"i": 301, "j": 167}),
         ("map, split sum", "k,kn->n", {"k": 301, "n": 1013}),
         ("map, split sum", "abcd->bd", {"a": 17, "b": 9, "c": 35, "d": 55}),
+        ("map, split sum", "kn->n", {"k": 2111, "n": 523}),
         ("dot", "ij,ij->i", {"i": 67, "j": 9001}),
         ("dot, split sum", "i,i->", {"i": 300007}),
         ("transpose", "ncs->nsc", {"n": 3, "c": 37, "s": 1001}),

@@ -1,6 +1,5 @@
 """The tuned kernels against PyTorch in float64, at sizes that reach their tails, tiles and threads."""
 
-import ctypes
 import itertools
 import math
 
@@ -16,21 +15,6 @@ LENGTHS = [1, 3, 4, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 100, 257, 70001]
 INF, NAN = math.inf, math.nan
 SPECIAL = [NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 30.0, -30.0, 200.0, -200.0, 1e9, -1e9, 1.0]
 
-# The instruction sets that this processor can run, each with Highway's bits for those above it.
-AVX512, AVX2 = 1 << 8, 1 << 9
-TARGETS = {
-    "AVX512": {"avx512": 0, "avx2": AVX512, "sse2": AVX512 | AVX2},
-    "AVX2": {"avx2": 0, "sse2": AVX2},
-}.get(torch.backends.cpu.get_cpu_capability(), {"native": 0})
-
-
-@pytest.fixture(scope="module")
-def plugins(stage):
-    directory = stage / "lib/opdock/plugins"
-    if not (directory / "cpu.so").exists():
-        pytest.skip("the cpu plugin is not built")
-    return directory
-
 
 @pytest.fixture(scope="module")
 def runtime(plugins):
@@ -42,12 +26,9 @@ def best_ops(runtime):
     return runtime.ops
 
 
-@pytest.fixture(scope="module", params=TARGETS)
-def ops(request, plugins, best_ops):
-    disable_targets = ctypes.CDLL(plugins / "cpu.so")._ZN3hwy14DisableTargetsEl
-    disable_targets(ctypes.c_int64(TARGETS[request.param]))
-    yield best_ops
-    disable_targets(ctypes.c_int64(0))
+@pytest.fixture(scope="module")
+def ops(target, best_ops):
+    return best_ops
 
 
 @pytest.fixture(autouse=True)
@@ -68,7 +49,9 @@ def check(op, reference, *args, tolerance=2e-6):
     expected = reference(*precise)
     assert_close(out, expected, tolerance)
     out_grad = torch.randn(out.shape)
-    wanted = torch.autograd.grad(expected, list(filter(torch.is_tensor, precise)), out_grad.double())
+    wanted = torch.autograd.grad(
+        expected, list(filter(torch.is_tensor, precise)), out_grad.double()
+    )
     found = [grad for grad in pullback(out_grad) if grad is not None]
     for grad, value in zip(found, wanted, strict=True):
         assert_close(grad, value, tolerance)
@@ -272,7 +255,9 @@ def test_outputs_too_large_for_the_cache_are_right(best_ops):
     assert torch.equal(best_ops.add(x, row), x + row)
     assert torch.equal(best_ops.concat([x[:, :360], x[:, 360:]], 1), x)
     assert torch.allclose(best_ops.softmax(x, 1), x.softmax(1), rtol=1e-5, atol=0)
-    assert torch.allclose(best_ops.layer_norm(x, row, row), functional.layer_norm(x, [1000], row, row), atol=1e-5)
+    assert torch.allclose(
+        best_ops.layer_norm(x, row, row), functional.layer_norm(x, [1000], row, row), atol=1e-5
+    )
 
 
 def test_offsets_beyond_32_bits_are_reached(best_ops):
