@@ -23,6 +23,11 @@ from opdock._schema import (
 )
 from opdock._tensor import Tensor
 
+# Made once: a union that is written in a call of isinstance is built again each time.
+_LISTS = (list, tuple)
+_NUMBERS = (bool, int, float, complex)
+_INEXACT = ("float", "bfloat", "complex")
+
 
 class Plan:
     """How an op's backward op is called, until the next reload."""
@@ -36,6 +41,7 @@ class Plan:
         self.backward = _native.OpHandle(handle.runtime, info.backward.encode())
         self.backward_info = self.backward.describe()
         self.tensor_args = [index for index, arg in enumerate(info.args) if arg.is_tensor]
+        self.differentiable_args = [i for i in self.tensor_args if i in info.backward_outputs]
         self.visible = visible_outputs(info)
         self.writes_in_place = any(output.flags & INPLACE for output in info.outputs)
         # The (FROM_*, index) of each tensor whose elements the backward op reads.
@@ -43,6 +49,11 @@ class Plan:
             source
             for source, arg in zip(info.backward_args, self.backward_info.args, strict=True)
             if source[0] in (FROM_ARG, FROM_OUTPUT) and arg.is_tensor and not arg.flags & NO_DATA
+        ]
+        # For each argument of the backward op: where it comes from, and whether it is optional.
+        self.sources = [
+            (*source, bool(arg.flags & OPTIONAL))
+            for source, arg in zip(info.backward_args, self.backward_info.args, strict=True)
         ]
         outputs = (FROM_OUTPUT, FROM_OUTPUT_GRAD)
         used = {index for kind, index in info.backward_args if kind in outputs}
@@ -66,7 +77,7 @@ class Plan:
         """By the index of an argument: whether to find its gradient, or each item's."""
         info = self.info
         if wrt is None:
-            indices = [index for index in self.tensor_args if index in info.backward_outputs]
+            indices = self.differentiable_args
         else:
             is_several = isinstance(wrt, Iterable) and not isinstance(wrt, str)
             indices = [self._index_of(item) for item in (wrt if is_several else [wrt])]
@@ -113,6 +124,7 @@ class Pullback:
             (kind, index, array, _version(array))
             for kind, index in plan.read
             for array in _items(watched[kind][index])
+            if array is not None
         ]
 
     def __call__(self, *gradients: Any) -> tuple[Any, ...]:
@@ -125,17 +137,20 @@ class Pullback:
                 f"{info.name}: the pullback takes one gradient for each output ({names}), "
                 f"but got {len(gradients)}"
             )
-        given = dict(zip(plan.visible, gradients, strict=True))
-        args = tuple(
-            self._backward_arg(kind, index, given.get(index), bool(arg.flags & OPTIONAL))
-            for (kind, index), arg in zip(info.backward_args, plan.backward_info.args, strict=True)
-        )
+        args = []
+        for kind, index, is_optional in plan.sources:
+            if kind == FROM_OUTPUT_GRAD:
+                gradient = gradients[plan.visible.index(index)] if index in plan.visible else None
+                args.append(self._fitted(index, gradient, is_optional))
+            else:
+                args.append(None if kind == FROM_DEFAULT else self._saved[kind][index])
         wanted = [self._wanted.get(index, False) for index in info.backward_outputs]
-        results = plan.backward.call(args, wanted)[0] if any(map(_any, wanted)) else []
+        results = plan.backward.call(tuple(args), wanted)[0] if any(map(_any, wanted)) else []
         # A list that needs no gradient still has an entry for each item.
         found = {i: [None] * len(w) for i, w in self._wanted.items() if isinstance(w, list)}
-        found |= zip(info.backward_outputs, results, strict=False)
-        return tuple(export(found.get(index), self._like) for index in plan.tensor_args)
+        for position, result in enumerate(results):
+            found[info.backward_outputs[position]] = result
+        return tuple([export(found.get(index), self._like) for index in plan.tensor_args])
 
     def _check_unchanged(self) -> None:
         info = self._plan.info
@@ -150,9 +165,7 @@ class Pullback:
                     f"(version {_version(array)}, saved at {version}); write to a copy instead"
                 )
 
-    def _backward_arg(self, kind: int, index: int, gradient: Any, is_optional: bool) -> Any:
-        if kind != FROM_OUTPUT_GRAD:
-            return None if kind == FROM_DEFAULT else self._saved[kind][index]
+    def _fitted(self, index: int, gradient: Any, is_optional: bool) -> Any:
         if gradient is None and is_optional:
             return None
         try:
@@ -177,7 +190,7 @@ def vjp(op: Op, /, *args: Any, wrt: Any = None, **kwargs: Any) -> tuple[Any, Pul
     args = op._handle.bind(args, kwargs)
     wanted = plan.wanted_gradients(args, wrt)
 
-    saved_args = [_save(*pair) for pair in zip(args, plan.info.args, strict=True)]
+    saved_args = list(map(_save, args, plan.info.args))
     if plan.writes_in_place:
         # The argument that is about to be written over may share its memory with any other.
         for index in (index for kind, index in plan.read if kind == FROM_ARG):
@@ -188,7 +201,7 @@ def vjp(op: Op, /, *args: Any, wrt: Any = None, **kwargs: Any) -> tuple[Any, Pul
     for index in plan.visible:
         results[index] = export_result(outputs[index], plan.info.outputs[index], like)
     saved = {FROM_ARG: saved_args, FROM_OUTPUT: outputs}
-    pullback = Pullback(op, plan, saved, wanted, like, watched={**saved, FROM_OUTPUT: results})
+    pullback = Pullback(op, plan, saved, wanted, like, {FROM_ARG: saved_args, FROM_OUTPUT: results})
     return pack([results[index] for index in plan.visible]), pullback
 
 
@@ -200,11 +213,11 @@ def _save(arg: Any, info: ArgInfo) -> Any:
 
 
 def _items(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else (value,)
+    return value if isinstance(value, _LISTS) else (value,)
 
 
 def _any(wanted: bool | list[bool]) -> bool:
-    return any(_items(wanted))
+    return any(wanted) if isinstance(wanted, list) else wanted
 
 
 def _version(array: object) -> int:
@@ -212,20 +225,20 @@ def _version(array: object) -> int:
 
 
 def _is_number(value: object) -> bool:
-    return type(value) in (bool, int, float, complex)
+    return type(value) in _NUMBERS
 
 
 def _differentiable(arg: Any) -> Any:
     """A bool, or a list of them for a list."""
-    if isinstance(arg, list | tuple):
+    if isinstance(arg, _LISTS):
         return [_differentiable(item) for item in arg]
-    if arg is None or isinstance(arg, int | float | complex):
+    if arg is None or isinstance(arg, _NUMBERS):
         return isinstance(arg, float | complex)
-    return _native.as_tensor(arg).dtype.startswith(("float", "bfloat", "complex"))
+    return _native.as_tensor(arg).dtype.startswith(_INEXACT)
 
 
 def _copy(arg: Any, runtime: _native.RuntimeHandle) -> Any:
-    if isinstance(arg, list | tuple):
+    if isinstance(arg, _LISTS):
         return [_copy(item, runtime) for item in arg]
     if arg is None or _is_number(arg):
         return arg
@@ -237,7 +250,7 @@ def _fit(gradient: Any, output: Any, runtime: _native.RuntimeHandle) -> Any:
     """The gradient with the shape and dtype of its output. A number fills it, and None is 0."""
     if isinstance(output, list):
         items = [None] * len(output) if gradient is None else gradient
-        if not isinstance(items, list | tuple) or len(items) != len(output):
+        if not isinstance(items, _LISTS) or len(items) != len(output):
             raise Error(f"expected a list of {len(output)} arrays")
         return [_fit(*pair, runtime) for pair in zip(items, output, strict=True)]
     if output is None:
@@ -245,7 +258,8 @@ def _fit(gradient: Any, output: Any, runtime: _native.RuntimeHandle) -> Any:
 
     output = _native.as_tensor(output)
     shape = _whole_shape(output)
-    if not _differentiable(output):
+    dtype = output.dtype
+    if not dtype.startswith(_INEXACT):
         gradient = None  # an integer does not follow a small change of the arguments
     if gradient is None or _is_number(gradient):
         import numpy
@@ -254,7 +268,7 @@ def _fit(gradient: Any, output: Any, runtime: _native.RuntimeHandle) -> Any:
     tensor = _native.as_tensor(gradient)
     if _whole_shape(tensor) != shape:
         raise Error(f"expected shape {list(shape)}, but got {list(_whole_shape(tensor))}")
-    if tensor.dtype == output.dtype:
+    if tensor.dtype == dtype:
         return tensor
     if tensor.dtype.startswith("complex") and not output.dtype.startswith("complex"):
         raise Error(f"expected {output.dtype}, but got {tensor.dtype}")
