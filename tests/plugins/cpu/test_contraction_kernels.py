@@ -3,7 +3,10 @@
 The values are small integers, so that every order of summation gives NumPy's result exactly.
 """
 
+import ctypes
+import itertools
 import math
+import mmap
 import platform
 import random
 
@@ -120,3 +123,29 @@ def test_random_layouts_are_exact(runtimes, dtype):
             wide = np.repeat(operands[0], 2, axis=-1)
             operands[0] = draw.choice([wide[..., ::2], wide[::-1][..., : wide.shape[-1] // 2]])
         check(runtimes, equation, operands, generator)
+
+
+def fenced(array, at_end):
+    """A copy that touches a page which faults, at its start or at its end."""
+    size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in (memory, memory[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(fence.ctypes, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    start = mmap.PAGESIZE + (size - array.nbytes if at_end else 0)
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_nothing_outside_the_tensors_is_read_or_written(runtimes, dtype):
+    draw, generator = random.Random(3), np.random.default_rng(3)
+    cases = [random_case(draw) for _ in range(60)]
+    for items, size in itertools.product([64, 67, 1024], [2, 3, 5]):
+        cases.append(("bij,bj->bi", {"b": items, "i": size, "j": size}))
+    for (equation, sizes), at_end in itertools.product(cases, [False, True]):
+        operands = [fenced(x, at_end) for x in operands_of(equation, sizes, dtype, generator)]
+        expected = np.asarray(np.einsum(equation, *operands, optimize=True))
+        out = fenced(np.full_like(expected, np.nan), at_end)
+        runtimes[1].einsum(equation, *operands, out=out)
+        assert np.array_equal(out, expected), (equation, sizes)
