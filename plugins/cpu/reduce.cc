@@ -21,13 +21,29 @@ using Elements = StridedLoop<1>;
 // How many neighbouring results are folded together, with their totals in the nearest cache.
 constexpr int64_t band_width = 1024;
 
+// Floats that lie at other steps are collected in a buffer, this many at a time.
+constexpr int64_t gather_capacity = 256;
+
+// `count` floats at even steps as a line. Steps of 0 and 1 need no buffer, and allow any count.
+Line line_of(const float* data, int64_t step, int64_t count, float* buffer) {
+  if (step == 0 || step == 1) return {data, step == 0};
+  for (int64_t i = 0; i < count; ++i) buffer[i] = data[i * step];
+  return {buffer};
+}
+
+// Whether vectors should run across neighbouring results, and not along the elements of one.
+bool suits_bands(const Results::Axis& results, const Elements::Axis& elements) {
+  const int64_t step = results.strides[1];
+  return step == 1 || (step != 0 && elements.size < std::min<int64_t>(12, results.size));
+}
+
 class Pass {
  public:
   Pass(const Folds& folds, const Results& results, const Elements& elements, const float* x)
       : folds_(folds),
         elements_(elements),
         x_(x),
-        by_bands_(results.inner().strides[1] == 1 && elements.inner().strides[0] != 1),
+        by_bands_(suits_bands(results.inner(), elements.inner())),
         chunk_length_(by_bands_ ? 128 : 8192) {}
 
   int64_t chunks() const { return pieces_in(elements_.size(), chunk_length_); }
@@ -57,14 +73,23 @@ class Pass {
       for (int64_t j = 0; j < count; ++j) out[j * steps[0]] = fold_one(chunk, x + j * steps[1]);
       return;
     }
-    for (int64_t first = 0; first < count; first += band_width) {
-      const int64_t width = std::min(band_width, count - first);
+    const int64_t most = steps[1] == 1 ? band_width : gather_capacity;
+    for (int64_t first = 0; first < count; first += most) {
+      const int64_t width = std::min(most, count - first);
       alignas(64) std::array<float, band_width> totals;
       std::fill_n(totals.data(), width, folds_.identity);
       for_each_run(chunk, [&](const Elements::Offsets& at, int64_t rows) {
-        folds_.down(totals.data(), x + first + at[0], step(), rows, width);
+        fold_band(totals.data(), x + first * steps[1] + at[0], steps[1], rows, width);
       });
       for (int64_t j = 0; j < width; ++j) out[(first + j) * steps[0]] = totals[j];
+    }
+  }
+
+  void fold_band(float* totals, const float* x, int64_t across, int64_t rows, int64_t width) const {
+    if (across == 1) return folds_.down(totals, x, step(), rows, width);
+    std::array<float, gather_capacity> buffer;
+    for (int64_t i = 0; i < rows; ++i) {
+      folds_.down(totals, line_of(x + i * step(), across, width, buffer.data()).data, 0, 1, width);
     }
   }
 
@@ -93,7 +118,6 @@ class Pass {
   const Folds& folds_;
   const Elements& elements_;
   const float* x_;
-  // Whether vectors run across neighbouring results, and not along the elements of one.
   bool by_bands_;
   int64_t chunk_length_;
 };

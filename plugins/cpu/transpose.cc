@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "cpu/share_out.h"
 #include "cpu/simd/moves.h"
@@ -87,6 +88,20 @@ void for_each_tile(const Context& ctx, const Planes& planes, int64_t widest, flo
   share_out(ctx, planes.starts.size() * per_plane, width * height, piece);
 }
 
+// Without vectors, and down the columns of a tile that is narrow.
+void copy_elements(Tile tile, Loop::Offsets down, Loop::Offsets along) {
+  if (tile.width < 8 && tile.width < tile.rows) {
+    std::swap(tile.rows, tile.width);
+    std::swap(down, along);
+  }
+  for (int64_t i = 0; i < tile.rows; ++i, tile.to += down[target], tile.from += down[source]) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < tile.width; ++j) {
+      tile.to[j * along[target]] = tile.from[j * along[source]];
+    }
+  }
+}
+
 }  // namespace
 
 void copy_strided(const Context& ctx, const Loop& loop, Sink<float> to, const float* from) {
@@ -95,24 +110,20 @@ void copy_strided(const Context& ctx, const Loop& loop, Sink<float> to, const fl
   const Loop::Offsets down = planes.rows.strides;
   const Loop::Offsets along = planes.columns.strides;
   const Moves& move = moves();
-  if (along[target] == 1 && (along[source] == 1 || along[source] == 0)) {
+  const bool has_lines = planes.columns.size >= 8 && (along[source] == 1 || along[source] == 0);
+  if (along[target] == 1 && has_lines) {
     for_each_tile(ctx, planes, tile_area, to.data, from, [&](const Tile& tile) {
       move.copy({tile.to, to.streams}, down[target], {tile.from, along[source] == 0}, down[source],
                 tile.rows, tile.width);
     });
   } else if (along[target] == 1 && down[source] == 1) {
     for_each_tile(ctx, planes, 128, to.data, from, [&](const Tile& tile) {
+      if (tile.rows < 4 || tile.width < 4) return copy_elements(tile, down, along);
       move.transpose({tile.to, down[target]}, {tile.from, along[source]}, tile.rows, tile.width);
     });
   } else {
-    for_each_tile(ctx, planes, 64, to.data, from, [&](const Tile& tile) {
-      for (int64_t i = 0; i < tile.rows; ++i) {
-        for (int64_t j = 0; j < tile.width; ++j) {
-          tile.to[i * down[target] + j * along[target]] =
-              tile.from[i * down[source] + j * along[source]];
-        }
-      }
-    });
+    for_each_tile(ctx, planes, 64, to.data, from,
+                  [&](const Tile& tile) { copy_elements(tile, down, along); });
   }
 }
 

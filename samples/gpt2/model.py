@@ -63,7 +63,9 @@ class Model:
             ops.embedding(positions, self.weights["wpe.weight"]),
         )
         for layer in (f"h.{i}" for i in range(self.config.layers)):
-            x = ops.add(x, self._attend(f"{layer}.attn", self._norm(f"{layer}.ln_1", x), mask, cache))
+            x = ops.add(
+                x, self._attend(f"{layer}.attn", self._norm(f"{layer}.ln_1", x), mask, cache)
+            )
             x = ops.add(x, self._feed_forward(f"{layer}.mlp", self._norm(f"{layer}.ln_2", x)))
         cache.length = end
         return x

@@ -18,6 +18,11 @@ void binary(Context& ctx, Input x, Input y, Out<Result> out) {
   map(ctx, formulas().*formula, out, x, y);
 }
 
+template <auto formula, class Result>
+void cast(Context& ctx, Input x, Out<Result> out) {
+  map(ctx, formulas().*formula, out, x);
+}
+
 // Sums out_grad over the axes along which an input was broadcast, and returns the sums.
 Flat<float> sum_into(const Context& ctx, const SummedOut<float>& grad, const Input& out_grad) {
   AxisSet broadcast;
@@ -103,6 +108,9 @@ void register_arithmetic(PluginBuilder& plugin) {
   plugin.extend("scale_grad").kernel(scale_grad, tuned());
   plugin.extend("greater_than").kernel(binary<&Formulas::greater_than, bool>, tuned());
   plugin.extend("less_than").kernel(binary<&Formulas::greater_than, bool>, tuned("y, x"));
+  plugin.extend("cast")
+      .kernel(cast<&Formulas::to_float16, Float16>, tuned("x"))
+      .kernel(cast<&Formulas::to_bfloat16, BFloat16>, tuned("x"));
   plugin.extend("sgd_").kernel(sgd, tuned());
 }
 

@@ -16,21 +16,30 @@ HWY_FLATTEN float along(float total, Line x, int64_t count) {
   return hn::GetLane(Fold::fold(splat(total), splat(more)));
 }
 
+// Each vector of totals stays in a register for all the rows.
+template <class Fold>
+HWY_INLINE void down_columns(float* totals, const float* x, int64_t stride, int64_t rows,
+                             int64_t width) {
+  for_each_vector(0, width, [=](auto at) HWY_ATTR {
+    const auto row = [=](int64_t i) HWY_ATTR { return at.load(x + i * stride); };
+    Floats total = at.load(totals);
+    int64_t i = 0;
+    for (; i + 4 <= rows; i += 4) {
+      const Floats upper = Fold::fold(row(i), row(i + 1));
+      total = Fold::fold(total, Fold::fold(upper, Fold::fold(row(i + 2), row(i + 3))));
+    }
+    for (; i < rows; ++i) total = Fold::fold(total, row(i));
+    at.store(total, totals);
+  });
+}
+
+// Long rows are read four at a time from end to end, which the processor's prefetcher follows.
 template <class Fold>
 HWY_FLATTEN void down(float* totals, const float* x, int64_t stride, int64_t rows, int64_t width) {
-  // Four rows at a time spare most of the loads and stores of the totals.
-  for (; rows >= 4; rows -= 4, x += 4 * stride) {
-    for_each_vector(0, width, [=](auto at) HWY_ATTR {
-      const Floats upper = Fold::fold(at.load(x), at.load(x + stride));
-      const Floats lower = Fold::fold(at.load(x + 2 * stride), at.load(x + 3 * stride));
-      at.store(Fold::fold(at.load(totals), Fold::fold(upper, lower)), totals);
-    });
+  for (; rows > 4 && width > 64; rows -= 4, x += 4 * stride) {
+    down_columns<Fold>(totals, x, stride, 4, width);
   }
-  for (; rows > 0; --rows, x += stride) {
-    for_each_vector(0, width, [=](auto at) HWY_ATTR {
-      at.store(Fold::fold(at.load(totals), at.load(x)), totals);
-    });
-  }
+  down_columns<Fold>(totals, x, stride, rows, width);
 }
 
 template <class Fold>

@@ -12,6 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace opdock::cpu::HWY_NAMESPACE {
 namespace {
 
+Floats same(Floats x) { return x; }
 Floats add(Floats a, Floats b) { return a + b; }
 Floats subtract(Floats a, Floats b) { return a - b; }
 Floats multiply(Floats a, Floats b) { return a * b; }
@@ -66,6 +67,8 @@ const Formulas* table() {
       .exp_below = along<exp_below>,
       .softmax_grad = along<softmax_grad>,
       .greater_than = along<greater_than>,
+      .to_float16 = along<same>,
+      .to_bfloat16 = along<same>,
       .relu = along<relu>,
       .gelu = along<gated<normal_gate>>,
       .gelu_tanh = along<gated<tanh_gate>>,

@@ -1,6 +1,8 @@
 // Every elementwise formula, vectorised along a line.
 #pragma once
 
+#include <opdock/float16.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -23,6 +25,8 @@ struct Formulas {
   Formula<2> exp_below;     // exp(a - b), where b is at least a
   Formula<3> softmax_grad;  // a * (b - c)
   Formula<2, bool> greater_than;
+  Formula<1, Float16> to_float16;
+  Formula<1, BFloat16> to_bfloat16;
 
   Formula<1> relu, gelu, gelu_tanh, silu;
   // Of the activation's input (for relu, its output will do) and its output's gradient.

@@ -9,6 +9,7 @@
 
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
+#include <opdock/float16.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -56,6 +57,12 @@ struct Place {
   }
 
   HWY_INLINE void store(Floats values, float* data) const { store(values, FloatTag(), data); }
+  HWY_INLINE void store(Floats values, Float16* data) const {
+    narrow<hwy::float16_t>(values, data);
+  }
+  HWY_INLINE void store(Floats values, BFloat16* data) const {
+    narrow<hwy::bfloat16_t>(values, data);
+  }
   HWY_INLINE void store(Flags flags, bool* data) const {
     const hn::RebindToSigned<FloatTag> ints;
     const hn::Rebind<uint8_t, FloatTag> bytes;
@@ -70,6 +77,13 @@ struct Place {
   }
 
  private:
+  template <class Half>
+  HWY_INLINE void narrow(Floats values, void* data) const {
+    const hn::Rebind<uint16_t, FloatTag> bits;
+    const auto halves = hn::DemoteTo(hn::Rebind<Half, FloatTag>(), values);
+    store(hn::BitCast(bits, halves), bits, static_cast<uint16_t*>(data));
+  }
+
   template <class Tag>
   HWY_INLINE void store(hn::Vec<Tag> values, Tag tag, hn::TFromD<Tag>* data) const {
     if constexpr (IsWhole) {

@@ -16,7 +16,8 @@ namespace {
 HWY_FLATTEN void copy(Sink<float> to, int64_t to_stride, Line from, int64_t from_stride,
                       int64_t rows, int64_t width) {
   // Past the end of a short line comes the next one, wherever that lies.
-  const int64_t distance = width < prefetch_distance ? prefetch_distance / width * from_stride : prefetch_distance;
+  const int64_t distance =
+      width < prefetch_distance ? prefetch_distance / width * from_stride : prefetch_distance;
   for (int64_t i = 0; i < rows; ++i) {
     const Line row{from.data + i * from_stride, from.repeats};
     fill(to.from(i * to_stride), width,
@@ -68,24 +69,13 @@ HWY_INLINE void transpose_with(Tag tag, Rows<float> to, Rows<const float> from, 
 }
 
 HWY_FLATTEN void transpose(Rows<float> to, Rows<const float> from, int64_t rows, int64_t width) {
-  if (rows >= 4 && width >= 4) {
-    // Many rows at a wide stride may all fall in one set of the cache, so they are read only once.
-    HWY_ALIGN std::array<float, tile_area> compact;
-    if (width > 8 && std::abs(from.stride) > 2 * rows) {
-      copy({compact.data()}, rows, {from.data}, from.stride, width, rows);
-      from = {compact.data(), rows};
-    }
-    return transpose_with(FloatTag(), to, from, rows, width);
+  // Many rows at a wide stride may all fall in one set of the cache, so they are read only once.
+  HWY_ALIGN std::array<float, tile_area> compact;
+  if (width > 8 && std::abs(from.stride) > 2 * rows) {
+    copy({compact.data()}, rows, {from.data}, from.stride, width, rows);
+    from = {compact.data(), rows};
   }
-  if (rows < width) {
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t j = 0; j < width; ++j) *to.from(i, j).data = *from.from(j, i).data;
-    }
-    return;
-  }
-  for (int64_t j = 0; j < width; ++j) {
-    for (int64_t i = 0; i < rows; ++i) *to.from(i, j).data = *from.from(j, i).data;
-  }
+  transpose_with(FloatTag(), to, from, rows, width);
 }
 
 const Moves* table() {

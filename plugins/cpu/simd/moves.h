@@ -24,7 +24,8 @@ struct Moves {
   // Copies `rows` lines of `width` floats, whose starts lie at these strides.
   void (*copy)(Sink<float> to, int64_t to_stride, Line from, int64_t from_stride, int64_t rows,
                int64_t width);
-  // to[i][j] = from[j][i], where `to` has `rows` rows of `width` floats: at most a tile.
+  // to[i][j] = from[j][i], where `to` has `rows` rows of `width` floats. Both are at least 4, and
+  // their product is at most tile_area.
   void (*transpose)(Rows<float> to, Rows<const float> from, int64_t rows, int64_t width);
 };
 

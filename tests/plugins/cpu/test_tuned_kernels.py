@@ -1,4 +1,4 @@
-"""The tuned kernels against PyTorch in float64, at sizes that reach their tails, tiles and threads."""
+"""The tuned kernels against PyTorch, at sizes that reach their tails, tiles and threads."""
 
 import itertools
 import math
@@ -114,9 +114,11 @@ def test_an_activation_is_within_a_few_roundings_everywhere(ops, case):
 def test_a_binary_op_broadcasts_along_any_axis(ops, name):
     shapes = [((n,), (n,)) for n in LENGTHS]
     shapes += [((300, 259), (259,)), ((300, 1), (300, 259)), ((7, 1, 33), (5, 1)), ((70001,), ())]
+    shapes += [((3000, 3), (3,)), ((3000, 17), (3000, 1)), ((3000, 1), (1, 5))]
     for left, right in shapes:
         check(ops[name], BINARY[name], torch.randn(left), 1 + torch.rand(right), tolerance=1e-4)
     check(ops[name], BINARY[name], torch.randn(300, 259).T, 1 + torch.rand(259, 300))
+    check(ops[name], BINARY[name], torch.randn(300, 259).T, 1 + torch.rand(300, 259).T)
     x, y = torch.tensor(list(itertools.product(SPECIAL, SPECIAL))).T
     assert_close(ops[name](x, y), BINARY[name](x, y), 0)
 
@@ -137,6 +139,15 @@ def test_comparisons_are_right_at_every_length(ops):
         assert torch.equal(ops.less_than(x, y), x < y)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_cast_to_16_bits_rounds_to_the_nearest_even(ops, dtype):
+    # Every sign, exponent and leading 11 bits, alone as in a tie, and with the last bit set.
+    leading = torch.arange(-(1 << 19), 1 << 19, dtype=torch.int32) << 12
+    for bits in (leading, leading + 1, leading[-37:], leading[(1 << 18) * 3 :][:37]):
+        x = bits.view(torch.float32)
+        assert_close(ops.cast(x, dtype), x.to(dtype), 0)
+
+
 def test_nothing_is_written_past_the_end(ops):
     for length in LENGTHS:
         x = torch.randn(length)
@@ -149,6 +160,7 @@ def test_nothing_is_written_past_the_end(ops):
 def test_an_op_may_write_over_its_input(ops):
     x, y = torch.randn(2, 300, 259)
     assert torch.equal(ops.add_(x.clone(), y), x + y)
+    assert torch.equal(ops.add_(x.clone(), y.T.contiguous().T), x + y)
     for axis in (0, 1):
         assert_close(ops.softmax_(x.clone(), axis), x.double().softmax(axis), 1e-6)
     param = x.clone()
