@@ -55,12 +55,14 @@ class Update {
   void add(const Inquiry& inquiry) {
     std::shared_ptr<const Report>& report = *inquiry.report;
     if (report && !confirm(inquiry)) report = nullptr;
+    Retry retry = inquiry.retry;
     if (!report) {
+      retry = std::max(retry, Retry::passing);  // as this runtime has not tried the file yet
       std::optional<Report> cached = cache().find_report(key(inquiry));
       if (cached) report = std::make_shared<const Report>(std::move(*cached));
       if (report && !confirm(inquiry)) report = nullptr;
     }
-    if (report && !is_due_for_retry(*report, inquiry.retry)) return;
+    if (report && !is_due_for_retry(*report, retry)) return;
     waiting_.push_back(&inquiry);
     requests_.push_back({inquiry.path, limit_for(inquiry)});
   }
@@ -88,7 +90,7 @@ class Update {
   }
 
   void keep(const Inquiry& inquiry, Report report) {
-    cache().store_report(key(inquiry), report);
+    if (report.verdict != Verdict::rejected_for_now) cache().store_report(key(inquiry), report);
     *inquiry.report = std::make_shared<const Report>(std::move(report));
   }
 

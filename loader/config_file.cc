@@ -1,6 +1,7 @@
 #include "loader/config_file.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/property_tree/ini_parser.hpp>
 #include <cerrno>
@@ -22,10 +23,10 @@ constexpr uint64_t max_file_size = 16 << 20;
 
 template <class Number>
 Number parse_number(std::string_view name, std::string_view value, Number least, Number most) {
-  const std::string_view digits = value.substr(value.starts_with('+') ? 1 : 0);
-  const char* const end = digits.data() + digits.size();
+  const char* const begin = value.data() + (value.starts_with('+') ? 1 : 0);
+  const char* const end = value.data() + value.size();
   Number number{};
-  const auto [rest, error] = std::from_chars(digits.data(), end, number);
+  const auto [rest, error] = std::from_chars(begin, end, number);
   require(error == std::errc() && rest == end && number >= least && number <= most, name,
           " must be a ", std::is_integral_v<Number> ? "whole " : "", "number from ", least, " to ",
           most, ", not \"", value, '"');
@@ -139,6 +140,9 @@ ptree parse(const std::string& path) try {
   require(bytes.find('\0') == std::string::npos, "it is not UTF-8 text; save it as that");
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  boost::replace_all(bytes, "\r\n", "\n");
+  std::ranges::replace(bytes, '\r', '\n');
+  boost::replace_all(bytes, "\xC2\xA0", " ");  // no-break spaces, from text that was pasted
   std::istringstream stream(std::move(bytes));
   ptree tree;
   read_ini(stream, tree);

@@ -142,6 +142,7 @@ void Loader::relink() {
   const boost::scope::defer_guard end_linking([this] { is_linking_ = false; });
 
   std::vector<Candidate> candidates;
+  candidates.reserve(linked_.size() + found_.size());
   for (const Build& build : linked_) {
     candidates.push_back({{.path = linked_in, .origin = "linked in"}, candidates.size(), build});
   }

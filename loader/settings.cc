@@ -85,7 +85,7 @@ Settings read_settings(std::span<const char* const> host_directories, bool isola
     }
     read_configuration(settings);
     if (const std::string data = user_directory("XDG_DATA_HOME", ".local/share"); !data.empty()) {
-      sources.push_back({data + "/plugins", "the user's directory"});
+      sources.push_back({data + "/plugins", "XDG_DATA_HOME"});
     }
     sources.push_back(installation_directory());
   }

@@ -69,14 +69,12 @@ def zoo(tmp_path_factory, put, compile_library):
 @pytest.fixture
 def impatient(configure, cli, zoo):
     """A short time limit, which only hangs.so meets, since the cache has the others."""
-    hanging = zoo[0] / "hangs.so"
     configure("disabled = hangs.so")
     cli("list", "-p", zoo[0])
     configure("probe_seconds = 0.3")
-    return hanging
 
 
-def test_doctor_names_each_cause(zoo, put, doctor, configure):
+def test_doctor_names_each_cause(zoo, doctor, configure):
     folder, causes = zoo
     configure("disabled = hangs.so")
     found = doctor(folder, status=1)
@@ -102,7 +100,7 @@ def test_discovery_warns_once_of_each_bad_file_and_goes_on(zoo, host, impatient,
     assert [message.split(": ")[0] for message in messages] == sorted(
         str(folder / name) for name in causes
     )
-    assert f"{impatient}: it timed out after 0.3 s while it was being" in "\n".join(messages)
+    assert f"{folder}/hangs.so: it timed out after 0.3 s while it was being" in "\n".join(messages)
 
 
 def test_an_explicit_load_of_a_bad_file_raises(zoo, host, plugins):
@@ -156,7 +154,7 @@ def test_what_a_plugin_prints_reaches_doctor_and_not_the_listing(cli, doctor, pu
 
 def test_hanging_plugins_wait_side_by_side(doctor, put, plugins, monkeypatch, tmp_path):
     """Each of them waits for all the others to have started."""
-    count = 2 * len(os.sched_getaffinity(0)) + 1 if len(os.sched_getaffinity(0)) < 30 else 60
+    count = min(2 * len(os.sched_getaffinity(0)) + 1, 60)
     monkeypatch.setenv("MEETING", str(tmp_path / "meeting"))
     meet = (
         'FILE* f = fopen(getenv("MEETING"), "a"); fputc(1, f); fflush(f);'
@@ -179,7 +177,7 @@ def test_damage_anywhere_in_the_headers_is_survived(host, put, plugins):
         assert host(plugins).value() == 1
 
 
-HOSTILE_HOST = """
+UNUSUAL_HOST = """
 import os, signal, sys, numpy, opdock
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 signal.signal(signal.SIGABRT, signal.SIG_IGN)
@@ -201,7 +199,7 @@ print(list(runtime.ops), state() == before)
 def test_probing_neither_needs_nor_changes_the_hosts_signals_and_descriptors(put, plugins):
     put(plugins / "good.so", AT_LOAD='if (write(77, "", 1) == 1) abort()')
     put(plugins / "raises.so", NAME="raises", AT_LOAD="raise(SIGTERM)")
-    command = [sys.executable, "-c", HOSTILE_HOST, plugins]
+    command = [sys.executable, "-c", UNUSUAL_HOST, plugins]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout == "['good.value'] True\n"
     assert "raises.so: it died of SIGTERM" in result.stderr

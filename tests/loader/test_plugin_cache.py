@@ -81,6 +81,17 @@ def test_a_time_out_does_not_outlive_its_cause(cli, put, plugins, configure, tmp
     assert "good.value" in cli("list", "-p", plugins, env=env).stdout
 
 
+def test_a_time_out_elsewhere_does_not_hide_a_file_from_a_lookup(
+    cli, host, put, plugins, configure
+):
+    cli("list")
+    runtime = host(plugins)
+    put(plugins / "good.so", AT_LOAD='if (getenv("JAM")) pause()')
+    configure("probe_seconds = 0.2")
+    assert "timed out" in cli("list", "-p", plugins, env={"JAM": 1}).stderr
+    assert runtime.value() == 1
+
+
 def rewrite_all(change):
     def damage(cache):
         for path in cache.iterdir():

@@ -99,6 +99,7 @@ def test_plugins_are_disabled_by_name_or_by_file(doctor, put, plugins, configure
     [
         ("\ufeffdirectories = ~/my ops # a comment\r\nthreads = 2\r\n", "my ops"),
         ('# ours\n\n\tdirectories="~/my #1"  ; quoted\n[priorities]\n', "my #1"),
+        ("threads = 2\rdirectories\xa0=\xa0~/ops\r", "ops"),
         ("directories = /absent : ~/c#/:", "c#"),
     ],
 )
@@ -116,7 +117,7 @@ def test_a_configuration_is_read_as_people_save_it(
     [
         ("thread = 2", 'unknown key "thread"; did you mean threads?'),
         ("colour = red", "the keys are directories, disabled"),
-        ("\n\nthreads 2", "line 3: '=' character not found"),
+        ("\r\n\r\nthreads 2", "line 3: '=' character not found"),
         ("threads = 1\nthreads = 2", "line 2: duplicate key"),
         ("threads = many", 'threads must be a whole number from 0 to 4096, not "many"'),
         ("probe_seconds = nan", "probe_seconds must be a number"),
