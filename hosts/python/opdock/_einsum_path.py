@@ -33,7 +33,8 @@ class EinsumStep:
 class EinsumPath:
     """The steps of an einsum. It prints as a table.
 
-    `peak_bytes` is the memory that they need beside the operands and the result.
+    `peak_bytes` is the memory that they need beside the operands and the result, and beside
+    copies of those in the dtype of the arithmetic.
     """
 
     __module__ = "opdock"

@@ -179,6 +179,7 @@ class PackedProduct : public StepKernel {
   std::vector<Packing> packings_of(const Tiling& free, Side side,
                                    const PackedLayout& layout) const {
     std::vector<Packing> packings;
+    packings.reserve(free.shape_count() * k_.shape_count());
     for (int i = 0; i < free.shape_count() * k_.shape_count(); ++i) {
       packings.push_back(
           layout.packing(free.shape(i / k_.shape_count()), k_.shape(i % k_.shape_count()), side));

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <memory_resource>
+#include <utility>
 #include <vector>
 
 #include "common/einsum/equation.h"
@@ -33,10 +34,10 @@ class EinsumRule {
 
   void write_operands() {
     for (size_t i = 0; i < equation_.operand_count(); ++i) {
-      rule_ << (i == 0 ? "[" : ",");
+      rule_ << (i == 0 ? "[" : ", ");
       write_term(equation_.operand(i), true);
     }
-    rule_ << "] ->";
+    rule_ << "] -> ";
   }
 
   void write_output() { write_term(equation_.output(), false); }
@@ -95,14 +96,15 @@ class EinsumRule {
   }
 
   void write_term(Term term, bool is_operand) {
+    std::string_view gap;
     for (const Label label : term) {
       if (label == ellipsis) {
-        if (equation_.has_operand_ellipsis()) rule_ << ' ' << ellipsis;
+        if (equation_.has_operand_ellipsis()) rule_ << std::exchange(gap, " ") << ellipsis;
         continue;
       }
       const Use& use = use_of(label);
-      rule_ << (use.is_diagonal ? " !" : " ") << (is_operand && use.operands > 1 ? "#" : "")
-            << label;
+      rule_ << std::exchange(gap, " ") << (use.is_diagonal ? "!" : "")
+            << (is_operand && use.operands > 1 ? "#" : "") << label;
     }
   }
 
@@ -131,7 +133,7 @@ void einsum_infer(opdock::InferContext& /*ctx*/, List<Meta> x, opdock::MetaOut /
 
 void einsum_path_rule(RuleWriter& rule, List<Meta> x, std::string_view equation) {
   EinsumRule(rule, x, equation).write_operands();
-  rule << " ?bytes";
+  rule << "?bytes";
 }
 
 void matmul_rule(RuleWriter& rule, Meta x, Meta y, bool transpose_x, bool transpose_y) {
