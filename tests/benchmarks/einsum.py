@@ -3,6 +3,7 @@ with row-major results."""
 
 import dataclasses
 import itertools
+import math
 import os
 import time
 from statistics import geometric_mean, median
@@ -57,6 +58,10 @@ def in_pytorch(case):
 
 def in_numpy(case):
     equation, operands = case.equation, case.operands()
+    # Where its limit on memory leaves NumPy one loop over all labels, a call can take minutes.
+    steps = np.einsum_path(equation, *operands, optimize=True)[0][1:]
+    if max(map(len, steps)) > 2 and math.prod(case.sizes.values()) > 1e10:
+        return None
     return lambda: np.ascontiguousarray(np.einsum(equation, *operands, optimize=True))
 
 
@@ -158,7 +163,7 @@ def draw_chart(passes, path):
         names = [result.case.name for result in results]
         for peer in list(results[0].seconds)[1:]:
             index = list(PEERS).index(peer) - 1
-            ratios = [harness.speedup(result, peer) for result in results]
+            ratios = [harness.speedup(r, peer) if peer in r.seconds else math.nan for r in results]
             panel.plot(ratios, names, "osD^"[index], color=f"C{index}", markersize=5, label=peer)
         mean = geometric_mean(map(harness.speedup, results))
         panel.set(xscale="log", title=f"{title}: {mean:.1f} x the best")
