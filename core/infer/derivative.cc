@@ -29,19 +29,30 @@ Derivative::Derivative(Inference& backward)
 
 void Derivative::run() {
   const OpDefinition& root = root_.definition;
-  bool lacks_tensor = false;
-  bool lacks_attribute = false;
-  for (size_t i = 0; i < is_missing_.size(); ++i) {
-    (root.args[i].slot != no_index ? lacks_tensor : lacks_attribute) |= is_missing_[i];
-  }
-  if (!lacks_attribute || !root.has_rule_function) forward_.apply_rule();
-  if (!lacks_attribute && !lacks_tensor) {
+  const auto is_missing = [&](int arg) { return is_missing_[arg]; };
+  const auto is_missing_attribute = [&](int arg) {
+    return is_missing_[arg] && root.args[arg].slot == no_index;
+  };
+  // A rule function gives up by itself on a tensor of unknown rank.
+  if (std::ranges::none_of(root_.rule_binding.args, is_missing_attribute)) forward_.apply_rule();
+  const bool can_infer = std::ranges::none_of(root_.infer_binding.args, is_missing);
+  if (can_infer) {
     forward_.call_infer_function();
-  } else if (root.has_infer_function && forward_.factors_ == nullptr) {
+  } else if (forward_.factors_ == nullptr) {
     // Only that function could have said whether in-place outputs keep their shapes.
     for (const OpdockValue& output : forward_.outputs_) {
       for_each_meta(output, [](MetaTensor& meta, size_t) { meta.rank = OPDOCK_RANK_UNKNOWN; });
     }
+  }
+  // An output's dtype may depend on what is missing. Then the first tensor that matches it tells.
+  for (size_t i = 0; i < is_missing_.size(); ++i) {
+    const uint32_t type = root.schema.args[i].type->value;
+    const bool has_dtype = type == OPDOCK_VALUE_TENSOR || type == OPDOCK_VALUE_DTYPE;
+    if (!is_missing_[i] || (can_infer && !has_dtype)) continue;
+    for (const OpdockValue& output : forward_.outputs_) {
+      for_each_meta(output, [](MetaTensor& meta, size_t) { meta.dtype = {}; });
+    }
+    break;
   }
 
   for (size_t i = 0; i < derivation_.args.size(); ++i) match(i);
@@ -114,7 +125,12 @@ void Derivative::match(size_t arg) {
 
   for_each_meta(value, [&](const MetaTensor& given, size_t item) {
     MetaTensor& counterpart = meta_of(expected[item]);
-    if (&given == &counterpart || !given.has_rank()) return;
+    if (&given == &counterpart) return;
+    if (!DType(counterpart.dtype)) counterpart.dtype = given.dtype;
+    require(DType(given.dtype) == counterpart.dtype || backward_.definition_.args[arg].is_converted,
+            TensorName(name, value, item), " is ", DType(given.dtype), ", but ", other, " of ",
+            root.name, " is ", DType(counterpart.dtype));
+    if (!given.has_rank()) return;
     const auto may_equal = [&](int64_t a, int64_t b) { return !backward_.context_.differ(a, b); };
     require(!counterpart.has_rank() ||
                 std::ranges::equal(given.shape(), counterpart.shape(), may_equal),
@@ -160,7 +176,8 @@ void Derivative::finish_output(size_t index) {
     }
     if (is_missing) return;
     const OutputTraits& traits = backward_.definition_.outputs[index];
-    if (!traits.dtype && traits.dtype_arg == no_index) output.dtype = model.dtype;
+    const bool is_declared = traits.dtype || traits.dtype_arg != no_index;
+    if (!is_declared && DType(model.dtype)) output.dtype = model.dtype;
     output.layout = model.layout;
     if (!is_arg) return;
     output.view().share_lod(model.view());

@@ -48,6 +48,12 @@ void define(PluginBuilder& p) {
       .set("no_need_buffer", "x, y")
       .kernel(add_grad);
 
+  p.op("doubled(Tensor x, int unused = 0) -> Tensor(out)")
+      .infer(
+          +[](InferContext&, Meta x, MetaOut out) { out.set_shape({x.dim(0) * 2}); }, "x")
+      .backward("doubled_grad");
+  p.op("doubled_grad(Tensor x, Tensor out_grad) -> Tensor(x_grad)");
+
   p.op("swap(Tensor x, int mode = 3) -> Tensor(out)").rule("a b -> b a").backward("swap_grad");
   p.op("swap_grad(Tensor out_grad, int mode, bool extra = true) -> Tensor(x_grad)")
       .kernel(+[](Context& ctx, In<float> dy, int, bool, Out<float> dx) { identity(ctx, dy, dx); });
@@ -95,6 +101,17 @@ TEST_F(Gradient, MayBeSummedByTheKernelWithoutTheInputsData) {
 TEST_F(Gradient, OfTheOutputMustHaveTheOutputsShape) {
   EXPECT_EQ(error_of([&] { multiply_grad_({counting({1}), counting({1}), counting({3})}); }),
             "t.multiply_grad: out_grad has shape [3], but out of multiply has shape [1]");
+}
+
+TEST_F(Gradient, OfTheOutputMustHaveTheOutputsDtype) {
+  EXPECT_EQ(
+      error_of([&] { multiply_grad_({counting({1}), counting({1}), counting<double>({1})}); }),
+      "t.multiply_grad: out_grad is float64, but out of multiply is float32");
+}
+
+TEST_F(Gradient, IsCheckedByTheForwardsInferFunctionIfThatHasAllItTakes) {
+  EXPECT_EQ(error_of([&] { runtime_.op("t.doubled_grad")({counting({2}), counting({3})}); }),
+            "t.doubled_grad: out_grad has shape [3], but out of doubled has shape [4]");
 }
 
 TEST_F(Gradient, GetsItsShapeFromTheRuleWhenTheInputIsNotKept) {
