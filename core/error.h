@@ -29,7 +29,7 @@ inline void check(OpdockError* error) {
 
 // Runs `body` where no exception may pass.
 template <class Body>
-OpdockError* catch_errors(const Body& body) noexcept {
+[[gnu::always_inline]] inline OpdockError* catch_errors(const Body& body) noexcept {
   try {
     body();
     return nullptr;

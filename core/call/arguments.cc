@@ -97,6 +97,21 @@ class Coercion {
   Arena& arena_;
 };
 
+// Whether bind_arguments has nothing to do.
+bool is_bound(const OpDefinition& op, Args args) {
+  if (args.size() != op.args.size()) return false;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Type& type = *op.schema.args[i].type;
+    const uint32_t given = args[i].type;
+    if (given == type.value && !type.is_list) continue;
+    const bool is_number = given >= OPDOCK_VALUE_BOOL && given <= OPDOCK_VALUE_COMPLEX;
+    const bool fits = type.is_list ? given == OPDOCK_VALUE_LIST && type.is_tensor()
+                                   : is_number && type.value == OPDOCK_VALUE_SCALAR;
+    if (!fits && !(given == OPDOCK_VALUE_NONE && op.args[i].is_optional)) return false;
+  }
+  return true;
+}
+
 void check_range(const Argument& arg, int64_t number) {
   require(!arg.type->is_narrow || number == static_cast<int32_t>(number), arg.name, " is ", number,
           ", which does not fit its type, ", arg.type->name);
@@ -120,6 +135,7 @@ void check_item(const Argument& arg, const OpdockValue& value, uint32_t expected
 }  // namespace
 
 Args bind_arguments(const OpDefinition& op, Args args, Arena& arena) {
+  if (is_bound(op, args)) return args;
   require(args.size() <= op.args.size(), "it takes at most ", op.args.size(),
           " arguments, but got ", args.size());
   const Values bound = arena.make_array<OpdockValue>(op.args.size());

@@ -6,21 +6,6 @@
 
 namespace opdock::core {
 
-// Whether bind_arguments has nothing to do.
-inline bool is_bound(const OpDefinition& op, Args args) {
-  if (args.size() != op.args.size()) return false;
-  for (size_t i = 0; i < args.size(); ++i) {
-    const Type& type = *op.schema.args[i].type;
-    const uint32_t given = args[i].type;
-    if (given == type.value && !type.is_list) continue;
-    const bool is_number = given >= OPDOCK_VALUE_BOOL && given <= OPDOCK_VALUE_COMPLEX;
-    const bool fits = type.is_list ? given == OPDOCK_VALUE_LIST && type.is_tensor()
-                                   : is_number && type.value == OPDOCK_VALUE_SCALAR;
-    if (!fits && !(given == OPDOCK_VALUE_NONE && op.args[i].is_optional)) return false;
-  }
-  return true;
-}
-
 // Fills in defaults, widens numbers, and reads attributes that come as tensors.
 Args bind_arguments(const OpDefinition& op, Args args, Arena& arena);
 

@@ -51,34 +51,35 @@ std::string describe_kernel(const Plan& plan) {
               kernel.label.empty() ? plan.kernel->plugin->manifest().name : kernel.label);
 }
 
-void execute_watched(const Plan& plan, Args args, Values outputs, CallContext& context) {
+[[gnu::noinline]] void execute_watched(const Plan& plan, Args args, Values outputs,
+                                       CallContext& context) {
   const std::string& name = plan.op->definition().name;
-  Observers& observers = context.runtime.observers();
+  Observers& observers = context.runtime().observers();
   const bool is_watched = observers.any();
   const int64_t start = is_watched ? now_ns() : 0;
   VLOG(3) << "calling " << name << ": " << describe_kernel(plan);
 
-  if (plan.kernel_device != plan.device) {
+  if (plan.setting.device != plan.device) {
     const std::string cause = text("no kernel for ", plan.device, ' ', plan.dtype);
-    context.runtime.warn_once(
+    context.runtime().warn_once(
         text(name, ": ", cause, ", so it runs on the CPU, with copies both ways"));
     if (is_watched)
       observers.tell({Event::Kind::fallback, name, cause, plan.dtype, plan.device, start});
   }
   execute(plan, args, outputs, context);
   if (is_watched) {
-    observers.tell({Event::Kind::call, name, describe_kernel(plan), plan.dtype, plan.kernel_device,
+    observers.tell({Event::Kind::call, name, describe_kernel(plan), plan.dtype, plan.setting.device,
                     start, now_ns() - start});
   }
 }
 
-[[gnu::always_inline]] inline void call_bound(const Op& op, Args args, Values outputs, void* stream,
-                                              Workspace& workspace) {
-  const PlanCache::Use use = workspace.plans.get(op, args, outputs, workspace.scratch);
-  const Plan& plan = use.plan();
-  Runtime& runtime = *op.handle->runtime;
-  CallContext context(*plan.host, runtime, *op.snapshot, plan.kernel_device, stream);
-  if (plan.is_direct && !runtime.observers().any() && can_run_directly(plan, args, outputs)) {
+[[gnu::always_inline]] inline void follow(PlanCache::Entry& entry, Args args, Values outputs,
+                                          void* stream) {
+  const PlanCache::Use use(entry);
+  const Plan& plan = entry.plan;
+  CallContext context(plan.setting, stream);
+  if (plan.is_direct && !context.runtime().observers().any() &&
+      can_run_directly(plan, args, outputs)) {
     execute_directly(plan, args, outputs, context);
   } else {
     execute_watched(plan, args, outputs, context);
@@ -97,13 +98,15 @@ Values outputs_in_place(const OpDefinition& op, Args args, Values outputs, Arena
   return given;
 }
 
-void bind_and_call(const Op& op, Args args, Values outputs, void* stream, Workspace& workspace) {
+[[gnu::noinline]] void bind_and_call(const Op& op, Args args, Values outputs, void* stream,
+                                     Workspace& workspace) {
   const ArenaScope scope(workspace.scratch);
   const BoundCall bound = bind_call(op, args, workspace.scratch);
   const bool is_redirected = bound.op != &op && op.definition().is_inplace;
   const Values used =
       is_redirected ? outputs_in_place(op.definition(), args, outputs, workspace.scratch) : outputs;
-  call_bound(*bound.op, bound.args, used, stream, workspace);
+  follow(workspace.plans.find_or_make(*bound.op, bound.args, used, workspace.scratch), bound.args,
+         used, stream);
   for (size_t i = 0; is_redirected && i < outputs.size(); ++i) {
     if (outputs[i].type == OPDOCK_VALUE_NONE) outputs[i] = used[i];
   }
@@ -114,9 +117,8 @@ void bind_and_call(const Op& op, Args args, Values outputs, void* stream, Worksp
   try {
     require(workspace.reader.depth() <= PlanCache::ways, "calls of ops are nested more than ",
             PlanCache::ways, " deep");
-    const OpDefinition& definition = op.definition();
-    if (definition.invoke.empty() && is_bound(definition, args)) {
-      call_bound(op, args, outputs, stream, workspace);
+    if (PlanCache::Entry* entry = workspace.plans.find_latest(op, args, outputs)) {
+      follow(*entry, args, outputs, stream);
     } else {
       bind_and_call(op, args, outputs, stream, workspace);
     }
@@ -129,7 +131,7 @@ void bind_and_call(const Op& op, Args args, Values outputs, void* stream, Worksp
 
 BoundCall bind_call(const Op& op, Args args, Arena& arena) {
   const OpDefinition& definition = op.definition();
-  if (!is_bound(definition, args)) args = bind_arguments(definition, args, arena);
+  args = bind_arguments(definition, args, arena);
   if (definition.invoke.empty()) return {&op, args};
   if (op.invoked == nullptr) fail(ErrorCode::not_found, op.invoke_problem);
   return bind_call(*op.invoked, op.invocation->arguments(args, arena), arena);

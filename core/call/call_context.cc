@@ -4,25 +4,27 @@
 
 namespace opdock::core {
 
-Arena& CallContext::arena() {
-  if (arena_ == nullptr) {
-    arena_ = &Workspace::of_this_thread().scratch;
-    mark_ = arena_->mark();
+CallContext::Holdings& CallContext::holdings() {
+  if (holdings_ == nullptr) {
+    Arena& arena = Workspace::of_this_thread().scratch;
+    holdings_ = &arena.make<Holdings>(&arena, arena.mark());
   }
-  return *arena_;
+  return *holdings_;
 }
 
 void CallContext::clean_up() {
-  for (Cleanup* cleanup = cleanups_; cleanup != nullptr; cleanup = cleanup->next) {
+  for (Cleanup* cleanup = holdings_->cleanups; cleanup != nullptr; cleanup = cleanup->next) {
     cleanup->run(*cleanup);
   }
-  for (const Loan* loan = loans_; loan != nullptr; loan = loan->next) loan->instance->give_back();
-  arena_->rewind(mark_);
+  for (const Loan* loan = holdings().loans; loan != nullptr; loan = loan->next)
+    loan->instance->give_back();
+  holdings_->arena->rewind(holdings_->mark);
 }
 
 TensorRef CallContext::allocate(const OpdockTensor& description) {
-  if (Device(description.device).is_cpu()) return allocate_on_cpu(description, runtime.allocator());
-  return allocate_on_device(description, snapshot.backend(description.device), device_stream);
+  if (Device(description.device).is_cpu())
+    return allocate_on_cpu(description, runtime().allocator());
+  return allocate_on_device(description, snapshot().backend(description.device), device_stream);
 }
 
 const OpdockTensor& CallContext::keep(TensorRef tensor) {
@@ -38,13 +40,13 @@ void* CallContext::scratch(size_t size, Device on) {
   // The cleanup comes first, so that no failure can lose the memory.
   void*& memory = arena().make<void*>();
   if (on.is_cpu()) {
-    const Allocator& allocator = runtime.allocator();
+    const Allocator& allocator = runtime().allocator();
     defer([&memory, &allocator, size] {
       if (memory != nullptr) allocator.release(allocator.user, memory, size);
     });
     memory = allocator.allocate(allocator.user, size);
   } else {
-    const Backend& backend = *snapshot.backend(on);
+    const Backend& backend = *snapshot().backend(on);
     defer([&memory, &backend, on, size, queue = device_stream] {
       if (memory != nullptr) backend.release(on, memory, size, queue);
     });
@@ -61,12 +63,12 @@ OpdockTensor CallContext::temporary(Shape shape, DType dtype, Device on) {
 }
 
 PluginState::Instance& CallContext::borrow_state(const OpdockStateDef& def) {
-  for (const Loan* loan = loans_; loan != nullptr; loan = loan->next) {
+  for (const Loan* loan = holdings().loans; loan != nullptr; loan = loan->next) {
     if (is_same_state(loan->instance->def, def)) return *loan->instance;
   }
   Loan& loan = arena().make<Loan>();
-  loan.instance = &plugin->state().acquire(def, this);
-  loan.next = std::exchange(loans_, &loan);
+  loan.instance = &plugin().state().acquire(def, this);
+  loan.next = std::exchange(holdings().loans, &loan);
   return *loan.instance;
 }
 

@@ -4,6 +4,7 @@
 #include <opdock/abi.h>
 
 #include "core/arena.h"
+#include "core/host_table.h"
 #include "core/memory/tensor.h"
 #include "core/runtime.h"
 
@@ -11,21 +12,34 @@ namespace opdock::core {
 
 class PendingOutputs;
 
+// What a context takes from the call's plan.
+struct Setting {
+  const OpdockHost* host = &host_table();
+  Runtime* runtime = nullptr;
+  const Snapshot* snapshot = nullptr;
+  const Plugin* plugin = nullptr;  // whose kernel runs
+  Device device = Device::cpu();   // where it runs
+};
+
 class CallContext : public OpdockContext {
  public:
-  CallContext(const OpdockHost& table, Runtime& owner, const Snapshot& ops, Device on, void* queue)
-      : OpdockContext{sizeof(OpdockContext), &table, on, on.is_cpu() ? nullptr : queue},
-        runtime(owner),
-        snapshot(ops),
-        device_stream(queue) {}
+  CallContext(const Setting& setting, void* queue)
+      : OpdockContext{sizeof(OpdockContext), setting.host, setting.device,
+                      setting.device.is_cpu() ? nullptr : queue},
+        device_stream(queue),
+        setting_(setting) {}
   CallContext(const CallContext&) = delete;
   CallContext& operator=(const CallContext&) = delete;
   ~CallContext() {
-    if (arena_ != nullptr) clean_up();
+    if (holdings_ != nullptr) clean_up();
   }
 
+  Runtime& runtime() const { return *setting_.runtime; }
+  const Snapshot& snapshot() const { return *setting_.snapshot; }
+  const Plugin& plugin() const { return *setting_.plugin; }
+
   // The thread's scratch arena, rewound when the context ends.
-  Arena& arena();
+  Arena& arena() { return *holdings().arena; }
 
   // Runs `action` when the context ends, latest first.
   template <class Action>
@@ -34,7 +48,8 @@ class CallContext : public OpdockContext {
       Action action;
     };
     const auto run = [](Cleanup& node) { static_cast<Node&>(node).action(); };
-    cleanups_ = &arena().make<Node>(Cleanup{cleanups_, run}, action);
+    Cleanup*& latest = holdings().cleanups;
+    latest = &arena().make<Node>(Cleanup{latest, run}, action);
   }
 
   // New memory for a row-major description.
@@ -47,10 +62,7 @@ class CallContext : public OpdockContext {
   // An exclusive state of the kernel's plugin. Asking again gives the same one.
   PluginState::Instance& borrow_state(const OpdockStateDef& def);
 
-  Runtime& runtime;
-  const Snapshot& snapshot;
-  void* device_stream;             // the caller's, also when the kernel falls back to the CPU
-  const Plugin* plugin = nullptr;  // whose kernel runs
+  void* device_stream;  // the caller's, also when the kernel falls back to the CPU
   PendingOutputs* pending = nullptr;
   bool is_in_loop = false;
 
@@ -65,12 +77,18 @@ class CallContext : public OpdockContext {
     PluginState::Instance* instance;
   };
 
+  struct Holdings {
+    Arena* arena;
+    Arena::Mark mark;
+    Cleanup* cleanups = nullptr;
+    Loan* loans = nullptr;
+  };
+
+  Holdings& holdings();
   void clean_up();
 
-  Arena* arena_ = nullptr;
-  Cleanup* cleanups_ = nullptr;
-  Loan* loans_ = nullptr;
-  Arena::Mark mark_;
+  const Setting& setting_;
+  Holdings* holdings_ = nullptr;  // most calls have none
 };
 
 }  // namespace opdock::core

@@ -63,7 +63,7 @@ class Execution {
   // Does a copy that the caller did not ask for, and tells the observers.
   template <class Copy>
   OpdockTensor watched(TensorName name, const char* cause, const Copy& copy) {
-    Observers& observers = context_.runtime.observers();
+    Observers& observers = context_.runtime().observers();
     if (!observers.any()) return copy();
     const int64_t start = now_ns();
     const OpdockTensor result = copy();

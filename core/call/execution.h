@@ -12,7 +12,7 @@ void execute(const Plan& plan, Args args, Values outputs, CallContext& context);
 
 // Whether a direct plan's given outputs lie apart from each other and from the inputs, but for an
 // in-place pair that coincides. Only then may the kernel get the caller's values as they are.
-inline bool can_run_directly(const Plan& plan, Args args, Args outputs) {
+[[gnu::always_inline]] inline bool can_run_directly(const Plan& plan, Args args, Args outputs) {
   for (const OutputPlan& output : plan.outputs) {
     if (output.home != OutputPlan::Home::given) continue;
     const void* data = outputs[output.position.index].as.tensor->data;
@@ -34,7 +34,6 @@ inline bool can_run_directly(const Plan& plan, Args args, Args outputs) {
 }
 
 inline void run_kernel(const Plan& plan, Args args, Args outputs, CallContext& context) {
-  context.plugin = plan.kernel->plugin;
   check(plan.callback.function(plan.callback.user, &context, args.data(), outputs.data()));
 }
 

@@ -29,7 +29,7 @@ OpdockError* serve(OpdockContext* raw, const char* what, const Body& body) {
 OpdockError* run_loop(OpdockContext* raw, int64_t count, int64_t grain, OpdockLoopFn body,
                       void* user) {
   auto& context = static_cast<CallContext&>(*raw);
-  ThreadPool& pool = context.runtime.pool();
+  ThreadPool& pool = context.runtime().pool();
   // Only the outermost loop, on the kernel's own thread, writes the flag.
   if (context.is_in_loop) return parallel_for(pool, count, grain, body, user);
   context.is_in_loop = true;
@@ -54,7 +54,7 @@ OpdockError* get_state(OpdockContext* raw, const OpdockStateDef* given, void** s
   return serve(raw, "get its state", [&](CallContext& context) {
     const OpdockStateDef def = read_sized(given, "the OpdockStateDef");
     const bool is_exclusive = (def.flags & OPDOCK_STATE_EXCLUSIVE) != 0;
-    *state = (is_exclusive ? context.borrow_state(def) : context.plugin->state().acquire(def, raw))
+    *state = (is_exclusive ? context.borrow_state(def) : context.plugin().state().acquire(def, raw))
                  .state;
   });
 }
@@ -62,10 +62,10 @@ OpdockError* get_state(OpdockContext* raw, const OpdockStateDef* given, void** s
 OpdockError* call_op(OpdockContext* raw, const char* name, const OpdockValue* args,
                      size_t arg_count, OpdockValue* outputs, size_t output_count) {
   return serve(raw, "call an op", [&](CallContext& context) {
-    const Op* op = context.snapshot.find(name);
+    const Op* op = context.snapshot().find(name);
     if (op == nullptr) {
       fail(ErrorCode::not_found, "it calls ", name, ", which no plugin defines",
-           suggest(name, context.snapshot.op_names()));
+           suggest(name, context.snapshot().op_names()));
     }
     // The call fills values of the context's, and the kernel gets copies that own nothing.
     Arena& arena = context.arena();
@@ -87,15 +87,16 @@ void log(const OpdockContext* raw, int32_t level, const char* message) {
   const auto known =
       static_cast<LogLevel>(std::clamp<int32_t>(level, OPDOCK_LOG_DEBUG, OPDOCK_LOG_WARNING));
   const CallContext& context = self(raw);
-  release_error(catch_errors(
-      [&] { context.runtime.log(known, text(context.plugin->manifest().name, ": ", message)); }));
+  release_error(catch_errors([&] {
+    context.runtime().log(known, text(context.plugin().manifest().name, ": ", message));
+  }));
 }
 
 }  // namespace
 
 void fill_kernel_functions(OpdockHost& host) {
   host.parallel_for = run_loop;
-  host.thread_count = [](const OpdockContext* raw) { return self(raw).runtime.pool().size(); };
+  host.thread_count = [](const OpdockContext* raw) { return self(raw).runtime().pool().size(); };
   host.in_parallel = [](const OpdockContext*) { return static_cast<int32_t>(in_parallel()); };
   host.allocate_scratch = allocate_scratch;
   host.allocate_output = allocate_output;

@@ -25,6 +25,7 @@ class Planner {
         input_plans_(scratch),
         output_plans_(scratch) {
     plan_.op = &op;
+    plan_.setting = {.runtime = op.handle->runtime, .snapshot = op.snapshot};
   }
 
   Plan make() {
@@ -35,7 +36,7 @@ class Planner {
     output_metas_ = Inference(*op.plugin, *op.source, arg_metas_, context).run();
     check_outputs();
 
-    plan_.device = plan_.kernel_device = find_device();
+    plan_.device = plan_.setting.device = find_device();
     find_kernel();
     for (uint32_t index = 0; index < args_.size(); ++index) plan_inputs(index);
     const std::span<int> list_sizes = storage_.make_array<int>(outputs_.size());
@@ -128,17 +129,18 @@ class Planner {
 
     plan_.kernel = choose_kernel(op, plan_.device.type, arg_metas_, output_metas_);
     if (plan_.kernel == nullptr && !plan_.device.is_cpu()) {
-      plan_.kernel_device = Device::cpu();
+      plan_.setting.device = Device::cpu();
       plan_.kernel = choose_kernel(op, OPDOCK_DEVICE_CPU, arg_metas_, output_metas_);
     }
     if (plan_.kernel == nullptr) fail_no_kernel(op, plan_.device, arg_metas_, output_metas_);
+    plan_.setting.plugin = plan_.kernel->plugin;
     plan_.callback = plan_.kernel->plugin->code().kernels[plan_.kernel->index];
   }
 
   std::span<const Parameter> params() const { return plan_.kernel->manifest().signature.params; }
 
   Staging start_staging(const Parameter& param, const MetaTensor& meta) {
-    Staging staging{&param, meta.kernel_dtype(), plan_.kernel_device, meta.broadcast};
+    Staging staging{&param, meta.kernel_dtype(), plan_.setting.device, meta.broadcast};
     if (meta.broadcast) {
       const Shape shape = meta.broadcast->shape;
       require(meta.kind == OPDOCK_KIND_DENSE, "selected rows can't be broadcast to ", shape);
@@ -346,7 +348,7 @@ class Planner {
     constexpr size_t most_direct_outputs = 4;
     plan_.is_direct =
         is_plain_ && plan_.runs_kernel && plan_.kernel->binding.is_in_order &&
-        plan_.kernel_device == plan_.device && plan_.outputs.size() <= most_direct_outputs &&
+        plan_.setting.device == plan_.device && plan_.outputs.size() <= most_direct_outputs &&
         std::ranges::all_of(plan_.list_sizes, [](int size) { return size < 0; }) &&
         std::ranges::all_of(plan_.inputs, &Staging::changes_nothing, &InputPlan::staging) &&
         std::ranges::all_of(plan_.outputs, [&](const OutputPlan& output) {

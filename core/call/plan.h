@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/arena.h"
-#include "core/host_table.h"
+#include "core/call/call_context.h"
 #include "core/infer/meta_tensor.h"
 #include "core/memory/description.h"
 #include "core/registry/snapshot.h"
@@ -73,10 +73,9 @@ struct Plan {
   const Op* op = nullptr;
   const Kernel* kernel = nullptr;  // null if all outputs are views
   Callback<OpdockKernelFn> callback;
-  const OpdockHost* host = &host_table();
-  Device device;         // where the outputs go
-  Device kernel_device;  // the CPU in a fallback
-  DType dtype;           // for observers
+  Setting setting;  // its device is the CPU in a fallback
+  Device device;    // where the outputs go
+  DType dtype;      // for observers
   bool runs_kernel = false;
   // The kernel takes the caller's values as they are, and outputs are given or fresh tensors.
   bool is_direct = false;

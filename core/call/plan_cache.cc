@@ -7,6 +7,16 @@
 namespace opdock::core {
 namespace {
 
+struct Recorder {
+  ArenaList<uint64_t>* key;
+
+  template <class... Words>
+  bool operator()(Words... words) const {
+    (key->push_back(static_cast<uint64_t>(words)), ...);
+    return true;
+  }
+};
+
 void fill(PlanCache::Entry& entry, const Op& op, Args args, Args outputs, Arena& scratch) {
   const ArenaScope scope(scratch);
   entry.op_id = 0;
@@ -17,11 +27,7 @@ void fill(PlanCache::Entry& entry, const Op& op, Args args, Args outputs, Arena&
           << (entry.plan.is_direct ? ", direct" : ", staged");
 
   ArenaList<uint64_t> key(scratch);
-  auto record = [&](uint64_t word) {
-    key.push_back(word);
-    return true;
-  };
-  KeyWriter writer(record);
+  KeyWriter writer(Recorder{&key});
   writer.values(args);
   writer.values(outputs);
   entry.key = entry.storage.copy(key.items().data(), key.size()).data();
@@ -30,8 +36,8 @@ void fill(PlanCache::Entry& entry, const Op& op, Args args, Args outputs, Arena&
 
 }  // namespace
 
-PlanCache::Entry& PlanCache::find_or_make(Set& set, const Op& op, Args args, Args outputs,
-                                          Arena& scratch) {
+PlanCache::Entry& PlanCache::find_or_make(const Op& op, Args args, Args outputs, Arena& scratch) {
+  Set& set = sets_[op.id % sets_.size()];
   // A set is filled all at once, so that a thread's first call is its last to need the heap.
   if (set[0] == nullptr) {
     Set fresh;
@@ -41,9 +47,8 @@ PlanCache::Entry& PlanCache::find_or_make(Set& set, const Op& op, Args args, Arg
     }
     set = std::move(fresh);
   }
-  auto found = std::find_if(set.begin() + 1, set.end(), [&](const std::unique_ptr<Entry>& entry) {
-    return matches(*entry, op, args, outputs);
-  });
+  auto found = std::ranges::find_if(
+      set, [&](const std::unique_ptr<Entry>& entry) { return matches(*entry, op, args, outputs); });
   if (found == set.end()) {
     do {
       --found;

@@ -11,69 +11,80 @@
 
 namespace opdock::core {
 
-// Gives `sink` all that a plan depends on, word by word, until it returns false. A size comes
-// before what it counts, so that values are read only as far as they agree with ones that were
-// checked.
+// Gives `sink` all that a plan depends on, a few words at a time, until it returns false. A size
+// comes before what it counts, so that values are read only as far as they agree with ones that
+// were checked.
 template <class Sink>
 class KeyWriter {
  public:
-  explicit KeyWriter(Sink& sink) : sink_(sink) {}
+  explicit KeyWriter(Sink sink) : sink_(sink) {}
 
   [[gnu::always_inline]] bool values(Args all) {
     if (!sink_(all.size())) return false;
     for (const OpdockValue& value : all) {
-      if (!sink_(value.type)) return false;
-      if (value.type == OPDOCK_VALUE_NONE) continue;
-      if (!(value.type == OPDOCK_VALUE_TENSOR ? tensor(value.as.tensor) : other(value)))
+      const uint32_t type = value.type;
+      if (type == OPDOCK_VALUE_TENSOR) {
+        if (!(sink_(type) && tensor(value.as.tensor))) return false;
+      } else if (type <= OPDOCK_VALUE_FLOAT) {
+        if (!(sink_(type) && (type == OPDOCK_VALUE_NONE || sink_(word_at(value.as))))) return false;
+      } else if (!(sink_(type) && apart(&KeyWriter::other, value))) {
         return false;
+      }
     }
     return true;
   }
 
  private:
-  template <class A, class B>
-  static uint64_t pack(A low, B high) {
-    return std::bit_cast<uint32_t>(low) | uint64_t{std::bit_cast<uint32_t>(high)} << 32;
+  // The eight bytes that start at a field: it, and the one after it if both have four.
+  template <class Field>
+  static uint64_t word_at(const Field& field) {
+    uint64_t word = 0;
+    std::memcpy(&word, &field, sizeof word);
+    return word;
   }
 
   [[gnu::always_inline]] bool tensor(const OpdockTensor* given) {
     if (given == nullptr) return false;
     const OpdockTensor& t = *given;
-    const uint64_t data_state = (t.data == nullptr ? 2 : 0) | (is_aligned(t) ? 0 : 1);
-    if (!(sink_(pack(t.rank, t.dtype)) && sink_(pack(t.device.type, t.device.index)) &&
-          sink_(pack(t.struct_size, t.flags)) && sink_(pack(t.kind, t.layout)) &&
-          sink_(t.lod_levels << 3 | (t.byte_offset != 0 ? 4 : 0) | data_state))) {
+    const auto address = reinterpret_cast<uintptr_t>(t.data);
+    const uint64_t misalignment = address == 0 ? 8 : address & (t.dtype.bits / 8 - 1) & 7;
+    if (!sink_(word_at(t.device), word_at(t.rank), t.byte_offset, word_at(t.struct_size),
+               word_at(t.kind), t.lod_levels, misalignment)) {
       return false;
     }
     if (t.rank > 0 && (t.shape == nullptr || t.strides == nullptr)) return false;
     for (int axis = 0; axis < t.rank; ++axis) {
-      if (!sink_(t.shape[axis]) || !sink_(t.strides[axis])) return false;
+      if (!sink_(t.shape[axis], t.strides[axis])) return false;
     }
-    return (t.kind == OPDOCK_KIND_DENSE && t.lod_levels == 0) || ragged(t);
+    return (t.kind == OPDOCK_KIND_DENSE && t.lod_levels == 0) || apart(&KeyWriter::ragged, t);
   }
 
-  bool ragged(const OpdockTensor& t) {
+  // Takes a rare step on a copy of the sink, so that the sink itself can stay in a register.
+  template <class Part>
+  bool apart(bool (KeyWriter::*step)(const Part&), const Part& part) {
+    KeyWriter writer(sink_);
+    const bool goes_on = (writer.*step)(part);
+    sink_ = writer.sink_;
+    return goes_on;
+  }
+
+  [[gnu::noinline]] bool ragged(const OpdockTensor& t) {
     if (t.lod_levels > 0 && (t.lod == nullptr || !sink_(t.lod[t.lod_levels - 1].size)))
       return false;
-    return t.kind == OPDOCK_KIND_DENSE || (sink_(t.height) && sink_(t.rows == nullptr));
+    return t.kind == OPDOCK_KIND_DENSE || sink_(t.height, t.rows == nullptr);
   }
 
-  bool other(const OpdockValue& value) {
+  [[gnu::noinline]] bool other(const OpdockValue& value) {
     const auto& as = value.as;
     switch (value.type) {
-      case OPDOCK_VALUE_BOOL:
-      case OPDOCK_VALUE_INT:
-        return sink_(as.integer);
-      case OPDOCK_VALUE_FLOAT:
-        return sink_(std::bit_cast<uint64_t>(as.real));
       case OPDOCK_VALUE_COMPLEX:
         return bytes(as.complex_parts, sizeof as.complex_parts);
       case OPDOCK_VALUE_STRING:
         return bytes(as.string.data, as.string.size);
       case OPDOCK_VALUE_DTYPE:
-        return sink_(pack(as.dtype, 0));
+        return sink_(std::bit_cast<uint32_t>(as.dtype));
       case OPDOCK_VALUE_DEVICE:
-        return sink_(pack(as.device.type, as.device.index));
+        return sink_(word_at(as.device));
       case OPDOCK_VALUE_INTS:
         return bytes(as.ints.data, as.ints.size * sizeof(int64_t));
       case OPDOCK_VALUE_FLOATS:
@@ -97,7 +108,7 @@ class KeyWriter {
     return sink_(word);
   }
 
-  Sink& sink_;
+  Sink sink_;
 };
 
 class PlanCache {
@@ -118,19 +129,18 @@ class PlanCache {
     Use& operator=(const Use&) = delete;
     ~Use() { --entry_.users; }
 
-    const Plan& plan() const { return entry_.plan; }
-
    private:
     Entry& entry_;
   };
 
-  // The plan for bound arguments, made if need be.
-  [[gnu::always_inline]] Use get(const Op& op, Args args, Args outputs, Arena& scratch) {
-    Set& set = sets_[op.id % sets_.size()];
-    Entry* latest = set[0].get();
-    const bool is_hit = latest != nullptr && matches(*latest, op, args, outputs);
-    return Use(is_hit ? *latest : find_or_make(set, op, args, outputs, scratch));
+  // The op's latest plan, if it fits. Arguments that fit a plan need no binding.
+  [[gnu::always_inline]] Entry* find_latest(const Op& op, Args args, Args outputs) {
+    Entry* latest = sets_[op.id % sets_.size()][0].get();
+    return latest != nullptr && matches(*latest, op, args, outputs) ? latest : nullptr;
   }
+
+  // For bound arguments.
+  Entry& find_or_make(const Op& op, Args args, Args outputs, Arena& scratch);
 
   // Calls may nest this deep, and each needs an entry of its own.
   static constexpr int ways = 16;
@@ -138,14 +148,22 @@ class PlanCache {
  private:
   using Set = std::array<std::unique_ptr<Entry>, ways>;  // latest first
 
+  struct Comparer {
+    const uint64_t* next;
+
+    template <class... Words>
+    [[gnu::always_inline]] bool operator()(Words... words) {
+      uint64_t difference = 0;
+      ((difference |= *next++ ^ static_cast<uint64_t>(words)), ...);
+      return difference == 0;
+    }
+  };
+
   [[gnu::always_inline]] static bool matches(const Entry& entry, const Op& op, Args args,
                                              Args outputs) {
-    auto compare = [next = entry.key](uint64_t word) mutable { return *next++ == word; };
-    KeyWriter writer(compare);
+    KeyWriter writer(Comparer{entry.key});
     return entry.op_id == op.id && writer.values(args) && writer.values(outputs);
   }
-
-  static Entry& find_or_make(Set& set, const Op& op, Args args, Args outputs, Arena& scratch);
 
   std::array<Set, 32> sets_;
 };

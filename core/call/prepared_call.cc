@@ -56,7 +56,7 @@ Values PreparedCall::keep(Args values) {
 
 // Views get memory of their own too, and are copied there by each run.
 void PreparedCall::make_outputs(Values outputs) {
-  CallContext context(*plan_.host, runtime_, *snapshot_, plan_.device, stream_);
+  CallContext context(plan_.setting, stream_);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const int size = plan_.list_sizes[i];
     if (size >= 0 && outputs[i].type == OPDOCK_VALUE_NONE) outputs[i] = allocate_list(size);

@@ -25,8 +25,7 @@ class PreparedCall {
 
  private:
   void run_directly() {
-    CallContext context(*plan_.host, runtime_, *snapshot_, plan_.kernel_device, stream_);
-    context.plugin = plan_.kernel->plugin;
+    CallContext context(plan_.setting, stream_);
     for (const OpdockTensor* tensor : counted_outputs_) note_write(*tensor);
     OpdockError* error =
         plan_.callback.function(plan_.callback.user, &context, bound_.data(), shown_.data());

@@ -27,14 +27,15 @@ void transfer(CallContext& context, const OpdockTensor& to, const OpdockTensor& 
 
   if (target == source) {
     if (extent(to).overlaps(extent(from))) return through(from.dtype, source);
-    if (target.is_cpu()) return copy_on_cpu(to, from, context.runtime.pool());
+    if (target.is_cpu()) return copy_on_cpu(to, from, context.runtime().pool());
   } else {
     // Between devices goes only a row-major block, and only to or from the CPU.
     if (!is_contiguous(from)) return through(from.dtype, source);
     if (!target.is_cpu() && !source.is_cpu()) return through(from.dtype, Device::cpu());
     if (!is_contiguous(to) || DType(to.dtype) != from.dtype) return through(from.dtype, target);
   }
-  context.snapshot.backend(target.is_cpu() ? source : target)
+  context.snapshot()
+      .backend(target.is_cpu() ? source : target)
       ->copy(to, from, context.device_stream);
 }
 

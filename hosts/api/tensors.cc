@@ -5,7 +5,6 @@
 #include "core/call/transfer.h"
 #include "core/call/workspace.h"
 #include "core/error.h"
-#include "core/host_table.h"
 #include "hosts/api/runtime.h"
 
 using namespace opdock;
@@ -18,8 +17,9 @@ template <class Body>
 OpdockError* with_context(OpdockRuntime* runtime, void* stream, const Body& body) {
   return catch_errors([&] {
     const EpochGuard guard(Workspace::of_this_thread().reader);
-    CallContext context(host_table(), runtime->core, runtime->core.registry().current(),
-                        Device::cpu(), stream);
+    const Setting setting{.runtime = &runtime->core,
+                          .snapshot = &runtime->core.registry().current()};
+    CallContext context(setting, stream);
     body(context);
   });
 }

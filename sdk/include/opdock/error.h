@@ -119,7 +119,8 @@ inline void check(const OpdockHost* host, OpdockError* error) {
 
 // Runs `body` where the host expects an OpdockError*, as in the functions of a device.
 template <class Body>
-OpdockError* catch_errors(const OpdockHost* host, Body&& body) noexcept {
+[[gnu::always_inline]] inline OpdockError* catch_errors(const OpdockHost* host,
+                                                        Body&& body) noexcept {
   try {
     std::forward<Body>(body)();
     return nullptr;

@@ -32,22 +32,22 @@ struct Value : OpdockValue {
   }
   Value(Complex128 number)
       : OpdockValue{OPDOCK_VALUE_COMPLEX, 0, {{number.real(), number.imag()}}} {}
-  Value(std::string_view string) : Value(of_type(OPDOCK_VALUE_STRING)) {
+  Value(std::string_view string) : Value(Type{OPDOCK_VALUE_STRING}) {
     as.string = {string.data(), string.size()};
   }
   Value(const char* string) : Value(std::string_view(string)) {}
   Value(const std::string& string) : Value(std::string_view(string)) {}
-  Value(DType dtype) : Value(of_type(OPDOCK_VALUE_DTYPE)) { as.dtype = dtype; }
-  Value(Device device) : Value(of_type(OPDOCK_VALUE_DEVICE)) { as.device = device; }
-  Value(Span<const int64_t> ints) : Value(of_type(OPDOCK_VALUE_INTS)) {
+  Value(DType dtype) : Value(Type{OPDOCK_VALUE_DTYPE}) { as.dtype = dtype; }
+  Value(Device device) : Value(Type{OPDOCK_VALUE_DEVICE}) { as.device = device; }
+  Value(Span<const int64_t> ints) : Value(Type{OPDOCK_VALUE_INTS}) {
     as.ints = {ints.data(), ints.size()};
   }
-  Value(Span<const double> floats) : Value(of_type(OPDOCK_VALUE_FLOATS)) {
+  Value(Span<const double> floats) : Value(Type{OPDOCK_VALUE_FLOATS}) {
     as.floats = {floats.data(), floats.size()};
   }
   // An empty opdock::Tensor is none.
   Value(const TensorView& tensor)
-      : Value(of_type(tensor.raw() != nullptr ? OPDOCK_VALUE_TENSOR : OPDOCK_VALUE_NONE)) {
+      : Value(Type(tensor.raw() != nullptr ? OPDOCK_VALUE_TENSOR : OPDOCK_VALUE_NONE)) {
     as.tensor = tensor.raw();
   }
   template <class T>
@@ -55,15 +55,18 @@ struct Value : OpdockValue {
 
   // The host writes to the items only if this is an output.
   static Value list(Span<const Value> items) {
-    Value value = of_type(OPDOCK_VALUE_LIST);
+    Value value(Type{OPDOCK_VALUE_LIST});
     value.as.list = {const_cast<Value*>(items.data()), items.size()};
     return value;
   }
   // An output that the caller does not want.
-  static Value skip() { return of_type(OPDOCK_VALUE_SKIP); }
+  static Value skip() { return Value(Type{OPDOCK_VALUE_SKIP}); }
 
  private:
-  static OpdockValue of_type(uint32_t value_type) { return {value_type, 0, {}}; }
+  enum class Type : uint32_t {};
+
+  // Values are built where they stand: copying one just after it is written stalls the CPU.
+  explicit Value(Type value_type) : OpdockValue{static_cast<uint32_t>(value_type), 0, {}} {}
 };
 static_assert(sizeof(Value) == sizeof(OpdockValue), "arrays of one are passed as the other");
 

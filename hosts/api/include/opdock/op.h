@@ -118,9 +118,12 @@ class Op {
   // opdock stores into an output only if it is none, so these can be const.
   static Span<Value> given(Span<const Value> outputs) {
     for (const Value& output : outputs) {
-      require(output.type != OPDOCK_VALUE_NONE, "each output must be a tensor or Value::skip()");
-      if (output.type != OPDOCK_VALUE_LIST) continue;
-      given({static_cast<const Value*>(output.as.list.data), output.as.list.size});
+      const bool is_list = output.type == OPDOCK_VALUE_LIST;
+      const OpdockValue* items = is_list ? output.as.list.data : &output;
+      for (size_t i = 0; i < (is_list ? output.as.list.size : 1); ++i) {
+        require(items[i].type != OPDOCK_VALUE_NONE,
+                "each output must be a tensor or Value::skip()");
+      }
     }
     return {const_cast<Value*>(outputs.data()), outputs.size()};
   }

@@ -163,13 +163,16 @@ class Adapter {
   template <class RawContext>
   static OpdockError* call(void* function, RawContext* raw, const OpdockValue* args,
                            const OpdockValue* outputs) {
-    return catch_errors(raw->host, [&] {
-      OpdockInferContext* infer_context = nullptr;
-      if constexpr (std::is_same_v<RawContext, OpdockInferContext>) infer_context = raw;
-      std::decay_t<First> context(raw);
+    OpdockInferContext* infer_context = nullptr;
+    if constexpr (std::is_same_v<RawContext, OpdockInferContext>) infer_context = raw;
+    std::decay_t<First> context(raw);
+    try {
       unpack(reinterpret_cast<Function>(function), context, infer_context, args, outputs,
              std::index_sequence_for<Params...>());
-    });
+      return nullptr;
+    } catch (...) {
+      return current_error(raw->host->create_error);
+    }
   }
 
  private:
