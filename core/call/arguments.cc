@@ -65,6 +65,8 @@ class Coercion {
       require(tensor.rank <= 1 && DType(tensor.dtype).is_integer(), arg_.name,
               " needs a list of integers, but the tensor is ", DType(tensor.dtype), " with shape ",
               shape_of(tensor));
+      require(numel(tensor) <= OPDOCK_MAX_LIST_SIZE, "the tensor for ", arg_.name, " has ",
+              numel(tensor), " elements, but the limit is ", OPDOCK_MAX_LIST_SIZE);
       const std::span<int64_t> ints = arena_.make_array<int64_t>(numel(tensor));
       for (size_t i = 0; i < ints.size(); ++i) ints[i] = read_element(tensor, i).as.integer;
       return Value(Shape(ints));

@@ -13,34 +13,34 @@ using Home = OutputPlan::Home;
 // The common case: nothing to convert, so the kernel gets the caller's own values.
 [[gnu::always_inline]] inline void execute_directly(const Plan& plan, Args args, Values outputs,
                                                     CallContext& context) {
-  // Takes back the new outputs if the call fails, and puts back the marks on skipped ones.
+  // Takes back the new outputs if the call fails.
   struct Undo {
     Values outputs;
     uint32_t allocated = 0;
-    uint32_t skipped = 0;
 
     ~Undo() {
-      for (size_t i = 0; (allocated | skipped) >> i != 0; ++i) {
+      for (size_t i = 0; allocated >> i != 0; ++i) {
         if ((allocated >> i & 1) != 0) release_value(outputs[i]);
-        if ((skipped >> i & 1) != 0) outputs[i].type = OPDOCK_VALUE_SKIP;
       }
     }
   } undo{outputs};
 
+  bool is_any_left_out = false;
   for (const OutputPlan& output : plan.outputs) {
     OpdockValue& value = outputs[output.position.index];
     if (output.home == Home::given) {
       note_write(*value.as.tensor);
     } else if (output.home == Home::fresh) {
-      value = tensor_value(context.allocate(output.description).release());
+      value.as.tensor = context.allocate(output.description).release();
+      value.type = OPDOCK_VALUE_TENSOR;
       value.flags = OPDOCK_VALUE_OWNED;
       undo.allocated |= 1U << output.position.index;
-    } else if (value.type == OPDOCK_VALUE_SKIP) {
-      value.type = OPDOCK_VALUE_NONE;
-      undo.skipped |= 1U << output.position.index;
+    } else {
+      is_any_left_out = true;
     }
   }
-  run_kernel(plan, args, outputs, context);
+  run_kernel(plan, args, is_any_left_out ? without_skips(outputs, context.arena()) : Args(outputs),
+             context);
   undo.allocated = 0;
 }
 
@@ -93,6 +93,10 @@ Values outputs_in_place(const OpDefinition& op, Args args, Values outputs, Arena
     const int arg = op.outputs[i].inplace_arg;
     if (arg == no_index || arg >= std::ssize(args)) continue;
     require(args[arg].type != OPDOCK_VALUE_LIST, "a list can't be written in place through invoke");
+    if (given[i].type == OPDOCK_VALUE_TENSOR && args[arg].type == OPDOCK_VALUE_TENSOR) {
+      check_description(given[i].as.tensor);
+      check_given_in_place(*given[i].as.tensor, *args[arg].as.tensor);
+    }
     given[i] = copy_value(args[arg], arena);
   }
   return given;
@@ -129,12 +133,13 @@ Values outputs_in_place(const OpDefinition& op, Args args, Values outputs, Arena
 
 }  // namespace
 
-BoundCall bind_call(const Op& op, Args args, Arena& arena) {
+BoundCall bind_call(const Op& op, Args args, Arena& arena, uint32_t tensor_type) {
   const OpDefinition& definition = op.definition();
   args = bind_arguments(definition, args, arena);
   if (definition.invoke.empty()) return {&op, args};
   if (op.invoked == nullptr) fail(ErrorCode::not_found, op.invoke_problem);
-  return bind_call(*op.invoked, op.invocation->arguments(args, arena), arena);
+  check_arguments(definition, args, tensor_type);
+  return bind_call(*op.invoked, op.invocation->arguments(args, arena), arena, tensor_type);
 }
 
 void call(const OpdockOp& handle, Args args, Values outputs, void* stream) {

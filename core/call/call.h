@@ -19,6 +19,7 @@ struct BoundCall {
   const Op* op;
   Args args;
 };
-BoundCall bind_call(const Op& op, Args args, Arena& arena);
+BoundCall bind_call(const Op& op, Args args, Arena& arena,
+                    uint32_t tensor_type = OPDOCK_VALUE_TENSOR);
 
 }  // namespace opdock::core

@@ -32,7 +32,9 @@ class Execution {
     if (plan_.runs_kernel) {
       for (size_t i = 0; i < inputs_.size(); ++i) show_input(i, written);
       for (size_t i = 0; i < results_.size(); ++i) show_output(i);
-      for (const Written& output : written) note_write(destination(output.index));
+      for (const Written& output : written) {
+        if (plan_.outputs[output.index].home != Home::view) note_write(destination(output.index));
+      }
       call_kernel();
       for (size_t i = 0; i < results_.size(); ++i) collect(i);
     }
@@ -100,6 +102,9 @@ class Execution {
     if (output.is_pending) return;
     if (output.home == Home::given || output.home == Home::input) {
       results_[index] = destination(index);
+      if (output.home == Home::input && output.is_given) {
+        check_given_in_place(*output.position.in(outputs_).as.tensor, results_[index]);
+      }
     } else if (output.home == Home::fresh) {
       results_[index] = context_.keep(context_.allocate(described(output)));
     } else if (output.home == Home::view) {
@@ -112,7 +117,7 @@ class Execution {
   OpdockTensor make_view(const OutputPlan& output) {
     OpdockTensor& input = inputs_[output.alias];
     const Shape shape = shape_of(output.description);
-    const bool is_protected = (input.flags & OPDOCK_TENSOR_READ_ONLY) != 0 || output.is_given;
+    const bool is_protected = !is_writable(input) || output.is_given;
     std::optional<OpdockTensor> view = reshaped(input, shape, arena_);
     if (!view || (is_protected && plan_.runs_kernel)) {
       input = watched(input_name(output.alias), "can't be viewed", [&] {
@@ -140,8 +145,12 @@ class Execution {
     ArenaList<Written> list(arena_);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       const OutputPlan& output = plan_.outputs[i];
-      if (!output.is_given && output.home != Home::input) continue;
-      const Extent written = output.extent.at(destination(i).data);
+      Extent written;
+      if (output.is_given || output.home == Home::input) {
+        written = output.extent.at(destination(i).data);
+      } else if (output.home == Home::view && plan_.runs_kernel) {
+        written = extent(results_[i]);
+      }
       if (written.begin < written.end) list.push_back({written, i});
     }
     const std::span<Written> written = list.items();
@@ -162,7 +171,8 @@ class Execution {
                                          [](const Written& w) { return w.extent.end; });
     for (; next != written.end() && next->extent.overlaps(read); ++next) {
       const OutputPlan& output = plan_.outputs[next->index];
-      const bool coincides = output.may_coincide && output.alias == static_cast<int>(index) &&
+      const bool coincides = (output.may_coincide || output.home == Home::view) &&
+                             output.alias == static_cast<int>(index) &&
                              results_[next->index].data == input.data;
       if (!coincides && output.staging.copy_cause == nullptr && !output.is_pending) return true;
     }
@@ -366,6 +376,14 @@ class Execution {
 };
 
 }  // namespace
+
+Args without_skips(Args outputs, Arena& arena) {
+  const Values shown = arena.copy(outputs.data(), outputs.size());
+  for (OpdockValue& value : shown) {
+    if (value.type == OPDOCK_VALUE_SKIP) value = {};
+  }
+  return shown;
+}
 
 void execute(const Plan& plan, Args args, Values outputs, CallContext& context) {
   Execution(plan, args, outputs, context).run();

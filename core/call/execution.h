@@ -33,6 +33,9 @@ void execute(const Plan& plan, Args args, Values outputs, CallContext& context);
   return true;
 }
 
+// A direct plan's outputs as its kernel gets them: NONE for those that the caller skips.
+Args without_skips(Args outputs, Arena& arena);
+
 inline void run_kernel(const Plan& plan, Args args, Args outputs, CallContext& context) {
   check(plan.callback.function(plan.callback.user, &context, args.data(), outputs.data()));
 }

@@ -68,7 +68,7 @@ void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& sym
   const Op& called = resolve(handle);
   std::ranges::fill(outputs, Value());
   try {
-    const auto [op, bound] = bind_call(called, args, workspace.scratch);
+    const auto [op, bound] = bind_call(called, args, workspace.scratch, OPDOCK_VALUE_META);
     check_arguments(op->definition(), bound, OPDOCK_VALUE_META);
     const Values metas = to_metas(bound, workspace.scratch);
     InferContext context(workspace.scratch, symbols);

@@ -15,8 +15,7 @@ const CallContext& self(const OpdockContext* context) {
   return static_cast<const CallContext&>(*context);
 }
 
-// For what is not safe from a loop's body. It is refused there even when the loop runs on one
-// thread, so that the mistake shows on any machine.
+// For what is not safe from a loop's body. It is refused there even when the pool has one thread.
 template <class Body>
 OpdockError* serve(OpdockContext* raw, const char* what, const Body& body) {
   auto& context = static_cast<CallContext&>(*raw);

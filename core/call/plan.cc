@@ -149,7 +149,8 @@ class Planner {
     }
     const int32_t layout = plan_.kernel->manifest().layout;
     if (layout != OPDOCK_LAYOUT_NONE && meta.layout != OPDOCK_LAYOUT_NONE &&
-        meta.layout != layout && meta.rank >= 3) {
+        meta.layout != layout &&
+        (meta.broadcast ? meta.broadcast->shape : meta.shape()).size() >= 3) {
       staging.layout = static_cast<Layout>(layout);
     }
     return staging;
@@ -185,7 +186,8 @@ class Planner {
 
       input.staging = start_staging(params()[found - taken.begin()], meta);
       if (traits.skips_transform) {
-        input.staging.device = tensor.device;
+        // A kernel on the CPU can't reach a device's memory.
+        if (!input.staging.device.is_cpu()) input.staging.device = tensor.device;
         input.staging.layout = Layout::none;
       }
       input.staging.copy_cause = find_copy_cause(input.staging, tensor);
@@ -235,12 +237,7 @@ class Planner {
     output.is_pending = param != nullptr && param->has(OPDOCK_PARAM_PENDING);
     describe(output, meta, param);
     const OpdockTensor* existing = output.is_given ? request.as.tensor : nullptr;
-    if (output.home == Home::input) {
-      const OpdockTensor& input = input_tensor(output.alias);
-      require(existing == nullptr || existing == &input,
-              "it is written in place, so none can be given");
-      existing = &input;
-    }
+    if (output.home == Home::input) existing = &input_tensor(output.alias);
     if (existing != nullptr) check_destination(output, *existing, meta);
     if (output.home == Home::view) check_view(output);
     if (param != nullptr) stage_output(output, meta, *param, existing);
@@ -318,6 +315,15 @@ class Planner {
     const OpdockTensor& tensor = is_view               ? input_tensor(output.alias)
                                  : existing != nullptr ? *existing
                                                        : output.description;
+    Staging* partner = is_view || output.home == Home::input
+                           ? &input_plans_.items()[output.alias].staging
+                           : nullptr;
+    if (partner != nullptr && partner->param == nullptr) partner = nullptr;
+    if (partner != nullptr) {
+      staging.layout = partner->layout;
+      require(staging.layout == Layout::none || meta.shape() == shape_of(tensor),
+              "a view in another shape can't be converted to the kernel's layout");
+    }
     staging.copy_cause = find_copy_cause(staging, tensor);
     // With nothing to sum over, a kernel would leave the gradient unwritten.
     if (staging.broadcast && (!param.has(OPDOCK_PARAM_SUMMED) ||
@@ -325,11 +331,9 @@ class Planner {
       staging.copy_cause = "broadcast";
     }
     // A kernel that works in place must find its input in its output: both are copies, or neither.
-    if (!is_view && output.home != Home::input) return;
-    Staging& partner = input_plans_.items()[output.alias].staging;
-    if (partner.param == nullptr) return;
-    if (partner.copy_cause == nullptr) partner.copy_cause = staging.copy_cause;
-    staging.copy_cause = partner.copy_cause;
+    if (partner == nullptr) return;
+    if (partner->copy_cause == nullptr) partner->copy_cause = staging.copy_cause;
+    staging.copy_cause = partner->copy_cause;
   }
 
   void summarize() {

@@ -64,10 +64,10 @@ void PreparedCall::make_outputs(Values outputs) {
   for (const OutputPlan& output : plan_.outputs) {
     if (outputs[output.position.index].type == OPDOCK_VALUE_SKIP) continue;
     OpdockValue& value = output.position.in(outputs);
-    if (value.type != OPDOCK_VALUE_NONE || output.home == Home::none ||
-        output.home == Home::input) {
-      continue;
-    }
+    const OpDefinition& op = handle_.definition;
+    const bool is_in_place =
+        op.is_inplace && op.outputs[output.position.index].inplace_arg != no_index;
+    if (value.type != OPDOCK_VALUE_NONE || output.home == Home::none || is_in_place) continue;
     require(!output.is_pending, "the size of an output depends on data, so it can't be prepared");
     OpdockTensor description = output.description;
     if (output.lod_source != no_index) {
@@ -88,7 +88,21 @@ void PreparedCall::replan() {
   plan_storage_.reset();
   const BoundCall bound = bind_call(op, args_, plan_storage_);
   bound_ = bound.args;
+  shown_ = without_skips(outputs_, plan_storage_);
   plan_ = make_plan(*bound.op, bound_, outputs_, plan_storage_, workspace.scratch);
+}
+
+bool PreparedCall::is_ready_to_run_directly() const {
+  const OpDefinition& op = handle_.definition;
+  // An attribute that comes as a tensor must be read again by each run.
+  for (size_t i = 0; i < std::min(args_.size(), op.args.size()); ++i) {
+    const bool has_tensor =
+        std::ranges::count(items(args_[i]), OPDOCK_VALUE_TENSOR, &OpdockValue::type) > 0;
+    if (has_tensor && op.args[i].slot == no_index) return false;
+  }
+  return plan_.is_direct && !op.is_inplace && !runtime_.observers().any() &&
+         std::ranges::count(plan_.outputs, Home::fresh, &OutputPlan::home) == 0 &&
+         can_run_directly(plan_, bound_, outputs_);
 }
 
 void PreparedCall::run_slowly() {
@@ -101,12 +115,7 @@ void PreparedCall::run_slowly() {
     }
     planned_generation_ = generation;
   }
-  // An attribute that comes as a tensor must be read again by each run.
-  const bool is_fixed =
-      plan_.inputs.size() + std::ranges::count_if(plan_.outputs, &OutputPlan::is_given) ==
-      tensors_.size();
-  if (!plan_.is_direct || !is_fixed || handle_.definition.is_inplace ||
-      runtime_.observers().any() || !can_run_directly(plan_, bound_, outputs_)) {
+  if (!is_ready_to_run_directly()) {
     Workspace& workspace = Workspace::of_this_thread();
     const ArenaScope scope(workspace.scratch);
     OpdockValue outputs = copy_value(list_value(outputs_), workspace.scratch);
@@ -114,13 +123,11 @@ void PreparedCall::run_slowly() {
     release_value(outputs);
     return;
   }
-  shown_.clear();
   counted_outputs_.clear();
   for (const OpdockValue& output : outputs_) {
-    const bool is_tensor = output.type == OPDOCK_VALUE_TENSOR;
-    shown_.push_back(is_tensor ? output : OpdockValue{});
-    if (is_tensor && output.as.tensor->owner != nullptr)
+    if (output.type == OPDOCK_VALUE_TENSOR && output.as.tensor->owner != nullptr) {
       counted_outputs_.push_back(output.as.tensor);
+    }
   }
   direct_generation_ = generation;
   run_directly();

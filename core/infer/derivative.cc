@@ -14,8 +14,15 @@ int find_source(const std::vector<Source>& sources, size_t arg) {
   return found != sources.end() ? static_cast<int>(found - sources.begin()) : no_index;
 }
 
-bool broadcasts(const Operand& operand) {
-  return operand.has_ellipsis || std::ranges::any_of(operand.terms, &Term::broadcasts);
+// Whether `operand` may have been broadcast to the sizes of `other`.
+bool broadcasts_against(const Operand& operand, const Operand& other) {
+  if (operand.has_ellipsis && other.has_ellipsis) return true;
+  return std::ranges::any_of(operand.terms, [&](const Term& term) {
+    const auto has_factor = [&](const Term& t) { return t.factor == term.factor; };
+    return term.broadcasts && std::ranges::any_of(other.terms, [&](const Term& t) {
+             return has_factor(t) || std::ranges::any_of(t.parts, has_factor);
+           });
+  });
 }
 
 }  // namespace
@@ -123,13 +130,14 @@ void Derivative::match(size_t arg) {
   require(items(value).size() == expected.size(), name, " has ", items(value).size(),
           " tensors, but ", other, " of ", root.name, " has ", expected.size());
 
-  for_each_meta(value, [&](const MetaTensor& given, size_t item) {
+  for_each_meta(value, [&](MetaTensor& given, size_t item) {
     MetaTensor& counterpart = meta_of(expected[item]);
     if (&given == &counterpart) return;
     if (!DType(counterpart.dtype)) counterpart.dtype = given.dtype;
     require(DType(given.dtype) == counterpart.dtype || backward_.definition_.args[arg].is_converted,
             TensorName(name, value, item), " is ", DType(given.dtype), ", but ", other, " of ",
             root.name, " is ", DType(counterpart.dtype));
+    if (given.layout == OPDOCK_LAYOUT_NONE) given.layout = counterpart.layout;
     if (!given.has_rank()) return;
     const auto may_equal = [&](int64_t a, int64_t b) { return !backward_.context_.differ(a, b); };
     require(!counterpart.has_rank() ||
@@ -146,15 +154,17 @@ void Derivative::match(size_t arg) {
 }
 
 // An argument that may have been broadcast against another can have any of several shapes.
-bool Derivative::can_deduce_shape(size_t arg) const {
+bool Derivative::can_deduce_shape(size_t arg, size_t item) const {
   if (forward_.factors_ == nullptr) return false;
-  size_t broadcasting = 0;
-  for (size_t i = 0; i < forward_.args_.size(); ++i) {
-    for_each_meta(forward_.args_[i], [&](const MetaTensor&, size_t item) {
-      broadcasting += broadcasts(forward_.input_operand(i, item)) ? 1 : 0;
+  bool is_ambiguous = false;
+  const Operand& operand = forward_.input_operand(arg, item);
+  for (size_t i = 0; i < forward_.args_.size() && !is_ambiguous; ++i) {
+    for_each_meta(forward_.args_[i], [&](const MetaTensor&, size_t other) {
+      if (i == arg && other == item) return;
+      is_ambiguous = is_ambiguous || broadcasts_against(operand, forward_.input_operand(i, other));
     });
   }
-  return broadcasting <= 1 || !broadcasts(forward_.input_operand(arg, 0));
+  return !is_ambiguous;
 }
 
 void Derivative::finish_output(size_t index) {
@@ -162,7 +172,6 @@ void Derivative::finish_output(size_t index) {
   const Args models = counterparts(source);
   const bool is_arg = source.kind == Kind::arg;
   const bool is_missing = is_arg && is_missing_[source.index];
-  const bool can_deduce = is_missing && !models.empty() && can_deduce_shape(source.index);
 
   for_each_meta(backward_.outputs_[index], [&](MetaTensor& output, size_t item) {
     if (is_arg && forward_.args_[source.index].type == OPDOCK_VALUE_NONE) {
@@ -171,7 +180,7 @@ void Derivative::finish_output(size_t index) {
     if (item >= models.size()) return;
     const MetaTensor& model = meta_of(models[item]);
     output.view().set_shape_of(model.view());
-    if (can_deduce) {
+    if (is_missing && can_deduce_shape(source.index, item)) {
       forward_.factors_->set_shape(forward_.input_operand(source.index, item), output);
     }
     if (is_missing) return;

@@ -21,7 +21,7 @@ class Derivative {
   Args counterparts(Source source) const;
   void match(size_t arg);
   void finish_output(size_t index);
-  bool can_deduce_shape(size_t arg) const;
+  bool can_deduce_shape(size_t arg, size_t item) const;
 
   Inference& backward_;
   const Derivation& derivation_;

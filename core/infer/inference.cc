@@ -32,6 +32,12 @@ bool is_same_factor(const Term& a, const Term& b) {
   return is_named && a.kind == b.kind && a.factor == b.factor;
 }
 
+bool has_same_axes(const Operand& a, const Operand& b) {
+  return !a.terms.empty() && std::ranges::equal(a.terms, b.terms, [](const Term& x, const Term& y) {
+    return x.kind == y.kind && x.factor == y.factor;
+  });
+}
+
 bool has_moved_a_factor(const Operand& from, const Operand& to) {
   for (size_t i = 0; i < from.terms.size(); ++i) {
     for (size_t j = 0; j < to.terms.size(); ++j) {
@@ -161,6 +167,7 @@ void Inference::apply_rule() {
     });
   }
   factors_->seal();
+  spread_layouts();
   for (size_t i = 0; i < outputs_.size(); ++i) {
     check_item_count(rule->outputs[i], outputs_[i], definition_.schema.outputs[i].name);
     // NAME_grad keeps NAME's shape, however that was broadcast.
@@ -168,6 +175,25 @@ void Inference::apply_rule() {
     for_each_meta(outputs_[i], [&](MetaTensor& output, size_t item) {
       factors_->set_shape(output_operand(i, item), output);
       inherit(output_operand(i, item), output);
+    });
+  }
+}
+
+// Inputs with the same operand have the same axes, so the layout of one holds for all.
+void Inference::spread_layouts() {
+  for (size_t i = 0; i < args_.size(); ++i) {
+    for_each_meta(args_[i], [&](const MetaTensor& tagged, size_t item) {
+      if (tagged.layout == OPDOCK_LAYOUT_NONE || item > 0) return;
+      for (size_t j = 0; j < args_.size(); ++j) {
+        for_each_meta(args_[j], [&](MetaTensor& other, size_t other_item) {
+          if (!has_same_axes(input_operand(i, 0), input_operand(j, other_item))) return;
+          require(other.layout == OPDOCK_LAYOUT_NONE || other.layout == tagged.layout,
+                  TensorName(definition_.schema.args[i].name, args_[i], 0), " and ",
+                  TensorName(definition_.schema.args[j].name, args_[j], other_item),
+                  " have different layouts");
+          other.layout = tagged.layout;
+        });
+      }
     });
   }
 }
@@ -189,8 +215,9 @@ void Inference::inherit(const Operand& operand, MetaTensor& output) const {
                                   ? !has_layout_source
                                   : definition_.layout_arg == static_cast<int>(i);
     has_layout_source = true;
-    if (gives_layout && input.layout != OPDOCK_LAYOUT_NONE && input.rank == output.rank &&
-        !has_moved_a_factor(from, operand)) {
+    if (gives_layout && input.layout != OPDOCK_LAYOUT_NONE &&
+        (has_same_axes(from, operand) ||
+         (input.rank == output.rank && !has_moved_a_factor(from, operand)))) {
       output.layout = input.layout;
     }
     if (input.lod_levels == 0 || output.lod_levels > 0 || from.terms.empty() || output.rank <= 0 ||

@@ -27,6 +27,7 @@ class Inference {
 
   void apply_rule();
   const Rule* build_rule();
+  void spread_layouts();
   void inherit(const Operand& operand, MetaTensor& output) const;
   void call_infer_function();
   void check_output(MetaTensor& output, TensorName name) const;

@@ -65,9 +65,9 @@ void check_lod(const OpdockTensor& tensor) {
   }
 }
 
-void check_writable(const OpdockTensor& tensor) {
-  require((tensor.flags & OPDOCK_TENSOR_READ_ONLY) == 0, "it is read-only");
-  if (is_contiguous(tensor)) return;
+bool is_writable(const OpdockTensor& tensor) {
+  if ((tensor.flags & OPDOCK_TENSOR_READ_ONLY) != 0) return false;
+  if (is_contiguous(tensor)) return true;
   std::array<std::pair<int64_t, int64_t>, OPDOCK_MAX_RANK> storage;
   const std::span axes(storage.data(), tensor.rank);
   for (int axis = 0; axis < tensor.rank; ++axis) {
@@ -76,10 +76,16 @@ void check_writable(const OpdockTensor& tensor) {
   std::ranges::sort(axes);
   int64_t reach = 0;
   for (const auto& [stride, size] : axes) {
-    require(size == 1 || stride > reach, "with shape ", shape_of(tensor), " and strides ",
-            TensorView(&tensor).strides(), " its elements may overlap, so it can't be written to");
+    if (size > 1 && stride <= reach) return false;
     reach += stride * (size - 1);
   }
+  return true;
+}
+
+void check_writable(const OpdockTensor& tensor) {
+  require((tensor.flags & OPDOCK_TENSOR_READ_ONLY) == 0, "it is read-only");
+  require(is_writable(tensor), "with shape ", shape_of(tensor), " and strides ",
+          TensorView(&tensor).strides(), " its elements may overlap, so it can't be written to");
 }
 
 Extent relative_extent(const OpdockTensor& tensor) {
@@ -103,6 +109,12 @@ bool has_same_geometry(const OpdockTensor& a, const OpdockTensor& b) {
     if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
   }
   return true;
+}
+
+void check_given_in_place(const OpdockTensor& given, const OpdockTensor& input) {
+  require(without_offset(given).data == without_offset(input).data &&
+              Device(given.device) == input.device && has_same_geometry(given, input),
+          "it works in place, so an output can be given only as the input that it overwrites");
 }
 
 OpdockTensor describe_dense(Shape shape, DType dtype, Device device, Arena& arena) {

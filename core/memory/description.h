@@ -39,7 +39,8 @@ void fill_row_major_strides(Shape shape, int64_t* strides);
 // Throws unless it is as abi.h says, but for the offsets of its LoD, which check_lod reads.
 void check_description(const OpdockTensor* tensor, bool needs_data = true);
 void check_lod(const OpdockTensor& tensor);
-// Throws if it is read-only, or if two of its elements may share memory.
+// False if it is read-only, or if two of its elements may share memory.
+bool is_writable(const OpdockTensor& tensor);
 void check_writable(const OpdockTensor& tensor);
 
 // The bytes that a tensor's elements lie within: addresses, or distances from its `data`.
@@ -61,6 +62,8 @@ inline Extent extent(const OpdockTensor& tensor) { return relative_extent(tensor
 
 // Whether the elements of the two would coincide, if they started at one address.
 bool has_same_geometry(const OpdockTensor& a, const OpdockTensor& b);
+// Throws unless a tensor that is given for an in-place output is the input that it overwrites.
+void check_given_in_place(const OpdockTensor& given, const OpdockTensor& input);
 
 // The views below keep their shapes and strides in the arena.
 

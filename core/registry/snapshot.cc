@@ -138,7 +138,11 @@ void Snapshot::link_invocation(Op& op) const {
   try {
     const std::string name = invoked_name(op.definition());
     const Op* target = find(text(op.plugin->manifest().name_space, '.', name));
-    if (target == nullptr || target == &op) target = find(name);
+    // An op, or its in-place variant, that invokes its own name means another plugin's op.
+    if (target == nullptr ||
+        (target->plugin == op.plugin && target->source->index == op.source->index)) {
+      target = find(name);
+    }
     require(target != nullptr, "no plugin defines ", name);
     for (const Op* next = target; next != nullptr; next = next->invoked) {
       require(next != &op, "it ends up invoking itself");

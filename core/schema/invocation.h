@@ -22,6 +22,12 @@ class Invocation {
   // The target's arguments, from the op's.
   Values arguments(Args args, Arena& arena) const;
 
+  // The op's argument that becomes this one of the target's, or no_index.
+  int source_of(int target_arg) const {
+    return target_arg != no_index && target_arg < std::ssize(items_) ? items_[target_arg].arg
+                                                                     : no_index;
+  }
+
  private:
   struct Item {
     int arg = no_index;        // or else the literal

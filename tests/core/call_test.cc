@@ -83,6 +83,15 @@ void define(PluginBuilder& p) {
       .rule("n c, n c -> n c")
       .inplace("x -> out")
       .kernel(add_rows);
+  p.op("add_nchw(Tensor x, Tensor y) -> Tensor(out)")
+      .rule("..., ... -> ...")
+      .inplace("y -> out")
+      .kernel(add<float>, KernelOptions().layout(Layout::nchw));
+  p.op("reverse_into(Tensor x, Tensor y) -> Tensor(out)")
+      .rule("n, n -> n")
+      .view("x -> out")
+      .kernel(reverse, KernelOptions().args("y"));
+  p.op("flat(int unused, Tensor x) -> Tensor(out)").set("invoke", "flatten(x)");
   p.op("throws(Tensor x) -> Tensor(out)")
       .rule("... -> ...")
       .kernel(+[](Context&, In<float>, Out<float>) { throw std::runtime_error("it broke"); });
@@ -272,6 +281,43 @@ TEST_F(Call, ConvertsLayoutsBothWays) {
   const Tensor marked = run("mark_channels", {counting({1, 2, 3}).with_layout(Layout::nchw)});
   EXPECT_EQ(marked.layout(), Layout::nchw);
   EXPECT_THAT(values_of(marked), ElementsAre(1, 2, 3, 104, 105, 106));
+}
+
+TEST_F(Call, ConvertsInputsWithNoLayoutAlongWithTheirFellows) {
+  const Tensor image = counting({1, 2, 3}).with_layout(Layout::nhwc);
+  EXPECT_THAT(values_of(run("add_nchw", {w_, image})), ElementsAre(2, 12, 103, 5, 15, 106));
+  run("add_nchw_", {w_, image});
+  EXPECT_THAT(values_of(image), ElementsAre(2, 12, 103, 5, 15, 106));
+  EXPECT_THAT(error_of([&] { run("add_nchw", {image, image.with_layout(Layout::nchw)}); }),
+              HasSubstr("x and y have different layouts"));
+}
+
+TEST_F(Call, TakesOnlyTheInputAsAnInPlaceOutputEvenWithAPlan) {
+  op("add_").prepare({w_, w_}, {w_}).run();
+  op("twice_").call_into({w_}, {w_});
+  EXPECT_THAT(values_of(w_), ElementsAre(4, 40, 400));
+  const Tensor other = counting({3});
+  EXPECT_THAT(error_of([&] { op("add_").call_into({w_, w_}, {other}); }), HasSubstr("in place"));
+  EXPECT_THAT(error_of([&] { op("twice_").call_into({w_}, {other}); }), HasSubstr("in place"));
+}
+
+TEST_F(Call, KeepsAnInPlaceResultAliveAfterItsArgument) {
+  const Outputs outputs = op("add_")({counting({3}), w_});
+  const Tensor reuse = counting({5});
+  EXPECT_THAT(values_of(outputs.tensor()), ElementsAre(2, 12, 103));
+}
+
+TEST_F(Call, CopiesAnInputThatAViewsKernelOverwrites) {
+  run("reverse_into", {w_, w_});
+  EXPECT_THAT(values_of(w_), ElementsAre(100, 10, 1));
+}
+
+TEST_F(Call, ChecksAndDescribesAnOpThatInvokesAnother) {
+  EXPECT_EQ(error_of([&] { run("flat", {"one", x_}); }),
+            "t.flat: unused must be an integer, not a string");
+  const Op::Info info = op("flat").describe();
+  EXPECT_EQ(info->outputs[0]->flags, OPDOCK_ARG_VIEW);
+  EXPECT_EQ(info->outputs[0]->alias, 1);
 }
 
 TEST_F(Call, PassesLodOnAndChecksIt) {

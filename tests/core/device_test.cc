@@ -34,6 +34,7 @@ void define(PluginBuilder& p) {
       .kernel(add<float>)
       .kernel(add_on_device);
   p.op("add_grad(Tensor x, Tensor y, Tensor out_grad) -> Tensor(y_grad)")
+      .set("skip_transform", "out_grad")
       .kernel(identity, KernelOptions().args("out_grad"));
   p.op("flatten(Tensor x) -> Tensor(out)")
       .rule("a b -> (a b)")

@@ -54,6 +54,9 @@ void define(PluginBuilder& p) {
       .backward("doubled_grad");
   p.op("doubled_grad(Tensor x, Tensor out_grad) -> Tensor(x_grad)");
 
+  p.op("shift(Tensor x, Tensor b) -> Tensor(out)").rule("n c, #c -> n c").backward("shift_grad");
+  p.op("shift_grad(Tensor out_grad) -> Tensor(b_grad)").kernel(identity);
+
   p.op("swap(Tensor x, int mode = 3) -> Tensor(out)").rule("a b -> b a").backward("swap_grad");
   p.op("swap_grad(Tensor out_grad, int mode, bool extra = true) -> Tensor(x_grad)")
       .kernel(+[](Context& ctx, In<float> dy, int, bool, Out<float> dx) { identity(ctx, dy, dx); });
@@ -116,6 +119,11 @@ TEST_F(Gradient, IsCheckedByTheForwardsInferFunctionIfThatHasAllItTakes) {
 
 TEST_F(Gradient, GetsItsShapeFromTheRuleWhenTheInputIsNotKept) {
   EXPECT_EQ(shape_of(runtime_.op("t.swap_grad")({counting({2, 3}), 0}).tensor()), Ints({3, 2}));
+}
+
+TEST_F(Gradient, OfAnInputThatMayHaveBeenBroadcastNeedsThatInput) {
+  EXPECT_THAT(error_of([&] { runtime_.op("t.shift_grad")({counting({2, 3})}); }),
+              HasSubstr("the backward op needs a rule, or the forward's inputs"));
 }
 
 TEST_F(Gradient, OfAGradientFollowsTheFirstOpsRule) {

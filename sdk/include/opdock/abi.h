@@ -380,7 +380,7 @@ struct OpdockHost {
    *   out_dtype            mask: bool, y: x     outputs that don't have the data type
    *   backend              place > x            what picks the device; else a Place, or the inputs
    *   layout               x                    whose layout outputs take; else the first input's
-   *   skip_transform       step                 inputs that stay on their device, in their layout
+   *   skip_transform       step                 inputs left in their layout, or on the CPU
    *   no_need_buffer       x                    inputs whose data is never read, and may be NULL
    *   invoke               scale(x, 2.0)        a call of another op, in place of kernels
    *   backward             clip_grad            an op of the same plugin

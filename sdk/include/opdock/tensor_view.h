@@ -20,7 +20,7 @@ struct Device : OpdockDevice {
   constexpr bool is_cpu() const { return type == OPDOCK_DEVICE_CPU; }
 
   friend constexpr bool operator==(Device a, Device b) {
-    return a.type == b.type && a.index == b.index;
+    return a.type == b.type && (a.index == b.index || a.is_cpu());
   }
   friend constexpr bool operator!=(Device a, Device b) { return !(a == b); }
 };

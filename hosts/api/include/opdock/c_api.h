@@ -200,6 +200,7 @@ typedef struct OpdockCallOptions {
  *   TENSOR  the op writes there. Shape and dtype must be the inferred ones; any strides will do.
  *   SKIP    not wanted.
  *   LIST    for a list output: one of the above for each item.
+ * No two outputs may lie within each other's first and last bytes; an output may overlap an input.
  * A view output of an input without an owner is valid only as long as that input's memory is.
  *
  * On failure nothing is left allocated. `options` may be NULL. */
@@ -345,7 +346,7 @@ typedef struct OpdockEvent {
   uint64_t bytes;      /* that a copy wrote */
 } OpdockEvent;
 
-/* Is told of each event as it ends, on the thread that made the call. It must not call ops. */
+/* Is told of each event as it ends, on the thread that made the call. It must not call opdock. */
 typedef struct OpdockObserver {
   uint32_t struct_size;
   void* user;

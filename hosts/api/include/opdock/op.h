@@ -81,6 +81,7 @@ class Op {
   Outputs operator()(Span<const Value> args) const {
     Outputs outputs(output_count_);
     call(args, outputs.values());
+    for (Value& output : outputs.values()) hold(output);
     return outputs;
   }
 
@@ -115,6 +116,16 @@ class Op {
   const OpdockOp* raw() const { return raw_; }
 
  private:
+  // An in-place output is the argument itself, which may be gone before the outputs are.
+  static void hold(OpdockValue& output) {
+    if (output.type == OPDOCK_VALUE_LIST) {
+      for (size_t i = 0; i < output.as.list.size; ++i) hold(output.as.list.data[i]);
+    } else if (output.type == OPDOCK_VALUE_TENSOR && (output.flags & OPDOCK_VALUE_OWNED) == 0) {
+      output.as.tensor = Outputs::to_tensor(output).release();
+      output.flags = OPDOCK_VALUE_OWNED;
+    }
+  }
+
   // opdock stores into an output only if it is none, so these can be const.
   static Span<Value> given(Span<const Value> outputs) {
     for (const Value& output : outputs) {

@@ -9,6 +9,7 @@
 #include <memory>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 namespace opdock {
 
@@ -122,7 +123,7 @@ class Tensor : public TensorView {
 };
 
 struct BlobOptions {
-  Span<const int64_t> strides;  // in elements; row-major if empty
+  std::vector<int64_t> strides;  // in elements; row-major if empty
   Device device = Device::cpu();
   bool read_only = false;
   std::function<void()> deleter;  // called when the tensor and all views of it are gone
@@ -132,7 +133,7 @@ struct BlobOptions {
 inline Tensor from_blob(void* data, DType dtype, Span<const int64_t> shape,
                         BlobOptions options = {}) {
   require(options.strides.empty() || options.strides.size() == shape.size(), "shape ", shape,
-          " and strides ", options.strides, " differ in length");
+          " and strides ", Span<const int64_t>(options.strides), " differ in length");
   OpdockTensor raw{};
   raw.struct_size = sizeof raw;
   raw.data = data;
