@@ -101,6 +101,8 @@ StepPointer try_onednn(const Contraction& step, DType dtype, int threads) {
       work < (is_alone ? 1 << 20 : 1 << 24)) {
     return nullptr;
   }
+  // It wins on wide results with few rows too, such as a layer of a network on a short sequence.
+  if (axes.n[0].size >= std::max<int64_t>(1024, 4 * axes.m[0].size)) return nullptr;
   const std::optional<Matrix> a = as_matrix(axes.m[0], axes.k[0], &Axis::a);
   const std::optional<Matrix> b = as_matrix(axes.k[0], axes.n[0], &Axis::b);
   if (!a || !b) return nullptr;
