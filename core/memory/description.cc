@@ -6,6 +6,29 @@
 #include "core/error.h"
 
 namespace opdock::core {
+namespace {
+
+void check_fields(const OpdockTensor& tensor, bool needs_data) {
+  require(is_known(tensor.dtype), "the dtype ", DType(tensor.dtype), " is not one of opdock's");
+  require(tensor.device.type > 0, "it names no device");
+  require((tensor.flags & ~OPDOCK_TENSOR_READ_ONLY) == 0, "it has unknown flags: ", tensor.flags);
+  require(tensor.layout >= OPDOCK_LAYOUT_NONE && tensor.layout <= OPDOCK_LAYOUT_NHWC,
+          "it has the unknown layout ", tensor.layout);
+  require(tensor.rank >= 0, "its rank is ", tensor.rank);
+  require(tensor.rank == 0 || (tensor.shape != nullptr && tensor.strides != nullptr),
+          "it lacks its shape or strides");
+  const bool is_empty = byte_size(shape_of(tensor), tensor.dtype) == 0;
+  require(tensor.data != nullptr || is_empty || !needs_data, "it has no data");
+  relative_extent(tensor);
+  require(tensor.lod_levels == 0 || (tensor.lod != nullptr && tensor.rank > 0),
+          "it has levels of LoD, but no offsets or no rows");
+  if (tensor.kind == OPDOCK_KIND_DENSE) return;
+  require(tensor.kind == OPDOCK_KIND_SELECTED_ROWS, "it has the unknown kind ", tensor.kind);
+  require(tensor.rank > 0 && tensor.height >= 0 && (tensor.rows != nullptr || tensor.shape[0] == 0),
+          "selected rows need an axis of rows, their numbers and a height");
+}
+
+}  // namespace
 
 size_t byte_size(Shape shape, DType dtype) {
   require(shape.size() <= OPDOCK_MAX_RANK, "rank ", shape.size(), " is past the limit of ",
@@ -30,27 +53,10 @@ void fill_row_major_strides(Shape shape, int64_t* strides) {
   }
 }
 
-void check_description(const OpdockTensor* given, bool needs_data) {
-  require(given == nullptr || given->struct_size >= sizeof *given,
+void check_description(const OpdockTensor* tensor, bool needs_data) {
+  require(tensor == nullptr || tensor->struct_size >= sizeof *tensor,
           "its struct_size is not sizeof(OpdockTensor)");
-  const OpdockTensor tensor = read_sized(given, "the tensor");
-  require(is_known(tensor.dtype), "the dtype ", DType(tensor.dtype), " is not one of opdock's");
-  require(tensor.device.type > 0, "it names no device");
-  require((tensor.flags & ~OPDOCK_TENSOR_READ_ONLY) == 0, "it has unknown flags: ", tensor.flags);
-  require(tensor.layout >= OPDOCK_LAYOUT_NONE && tensor.layout <= OPDOCK_LAYOUT_NHWC,
-          "it has the unknown layout ", tensor.layout);
-  require(tensor.rank >= 0, "its rank is ", tensor.rank);
-  require(tensor.rank == 0 || (tensor.shape != nullptr && tensor.strides != nullptr),
-          "it lacks its shape or strides");
-  const bool is_empty = byte_size(shape_of(tensor), tensor.dtype) == 0;
-  require(tensor.data != nullptr || is_empty || !needs_data, "it has no data");
-  relative_extent(tensor);
-  require(tensor.lod_levels == 0 || (tensor.lod != nullptr && tensor.rank > 0),
-          "it has levels of LoD, but no offsets or no rows");
-  if (tensor.kind == OPDOCK_KIND_DENSE) return;
-  require(tensor.kind == OPDOCK_KIND_SELECTED_ROWS, "it has the unknown kind ", tensor.kind);
-  require(tensor.rank > 0 && tensor.height >= 0 && (tensor.rows != nullptr || tensor.shape[0] == 0),
-          "selected rows need an axis of rows, their numbers and a height");
+  check_fields(read_sized(tensor, "the tensor"), needs_data);
 }
 
 void check_lod(const OpdockTensor& tensor) {

@@ -84,6 +84,7 @@ void check_kernel(const KernelManifest& kernel, const OpDefinition* own_op) {
 std::vector<PluginOp> define_all(const Manifest& manifest) {
   check_identity(manifest);
   std::vector<OpDefinition> definitions;
+  definitions.reserve(manifest.ops.size());
   for (const OpManifest& op : manifest.ops) definitions.push_back(define(manifest, op));
   link_gradients(definitions);
 

@@ -26,6 +26,7 @@ bool has_same_key(const Kernel& a, const Kernel& b) {
 
 Snapshot::Snapshot(std::vector<RankedPlugin> plugins) : plugins_(std::move(plugins)) {
   std::vector<const RankedPlugin*> accepted;
+  accepted.reserve(plugins_.size());
   for (const RankedPlugin& ranked : plugins_) accepted.push_back(&ranked);
   while (!link(accepted)) {
     ops_.clear();

@@ -41,11 +41,11 @@ Value parse_string(Scanner& scanner, Arena& arena) {
       scanner.advance(i + 1);
       return arena.copy(content);
     }
-    if (ahead[i] != '\\' || ++i == ahead.size()) {
-      content += ahead[std::min(i, ahead.size() - 1)];
+    if (ahead[i] != '\\' || i + 1 == ahead.size()) {
+      content += ahead[i];
       continue;
     }
-    const size_t escape = std::string_view("nt\\\"'").find(ahead[i]);
+    const size_t escape = std::string_view("nt\\\"'").find(ahead[++i]);
     if (escape == std::string_view::npos) scanner.fail_expecting(R"(one of \n \t \\ \" \')");
     content += "\n\t\\\"'"[escape];
   }

@@ -14,6 +14,7 @@ int expect_one_of(const Range& named, std::string_view name, std::string_view wh
   const int index = find_by_name(named, name);
   if (index != no_index) return index;
   std::vector<std::string_view> names;
+  names.reserve(named.size());
   for (const auto& item : named) names.push_back(item.name);
   fail(ErrorCode::invalid_argument, name, " is not ", what, suggest(name, names));
 }

@@ -32,7 +32,7 @@ std::string_view Scanner::rest() {
 }
 
 std::string_view Scanner::since(std::string_view earlier) const {
-  std::string_view read(earlier.data(), text_.data() + position_);
+  std::string_view read(earlier.begin(), text_.begin() + position_);
   while (!read.empty() && is_space(read.back())) read.remove_suffix(1);
   return read;
 }

@@ -78,6 +78,7 @@ struct OpdockProfiler {
   std::string format_table() const {
     using Line = std::array<std::string, 7>;
     std::vector<const std::pair<const Row, Totals>*> sorted;
+    sorted.reserve(rows.size());
     for (const auto& entry : rows) sorted.push_back(&entry);
     std::ranges::stable_sort(sorted, std::greater(),
                              [](const auto* entry) { return entry->second.duration_ns; });

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import harness
 import numpy as np
-import opdock
 import torch
 import tvm_ffi
+
+import opdock
 
 BUILT = Path(os.environ["OPDOCK_BUILD_DIR"], "tests/benchmarks/call_peers")
 SYSTEMS = ("opdock", "TVM FFI", "PyTorch")

@@ -346,9 +346,9 @@ TEST_F(Call, TypedCallsCheckTheSchemaOnce) {
   const auto scale = runtime_.op<Tensor(const Tensor&, const Tensor&, double)>("t.scale_rows");
   EXPECT_THAT(values_of(scale(w_, w_, 1)), ElementsAre(2, 101, 10001));
   const auto [even, odd] =
-      runtime_.op<std::tuple<Tensor, Tensor>(Tensor)>("t.unzip")(counting({4}));
+      runtime_.op<std::tuple<Tensor, Tensor>(const Tensor&)>("t.unzip")(counting({4}));
   EXPECT_THAT(values_of(odd), ElementsAre(2, 4));
-  EXPECT_EQ(runtime_.op<std::vector<Tensor>(Tensor, int)>("t.copies")(w_, 2).size(), 2);
+  EXPECT_EQ(runtime_.op<std::vector<Tensor>(const Tensor&, int)>("t.copies")(w_, 2).size(), 2);
   EXPECT_THAT(error_of([&] { runtime_.op<Tensor(Tensor, double)>("t.add"); }),
               HasSubstr("the C++ type of y does not fit Tensor"));
   EXPECT_THAT(error_of([&] { runtime_.op<Tensor(Tensor)>("t.unzip"); }), HasSubstr("result"));

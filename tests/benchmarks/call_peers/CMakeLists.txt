@@ -22,4 +22,5 @@ endfunction()
 add_side(opdock opdock::opdock)
 add_side(torch "${TORCH_LIBRARY}" "${C10_LIBRARY}")
 add_side(tvm_ffi "${TVM_FFI_LIBRARY}")
-target_include_directories(calls_tvm_ffi SYSTEM PRIVATE "${Python_SITEARCH}/tvm_ffi/include")
+# Not as a system directory, so that its dlpack.h comes before the environment's.
+target_include_directories(calls_tvm_ffi PRIVATE "${Python_SITEARCH}/tvm_ffi/include")
