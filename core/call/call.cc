@@ -74,10 +74,10 @@ std::string describe_kernel(const Plan& plan) {
 }
 
 [[gnu::always_inline]] inline void follow(PlanCache::Entry& entry, Args args, Values outputs,
-                                          void* stream) {
+                                          const CallOptions& options) {
   const PlanCache::Use use(entry);
   const Plan& plan = entry.plan;
-  CallContext context(plan.setting, stream);
+  CallContext context(plan.setting, options);
   if (plan.is_direct && !context.runtime().observers().any() &&
       can_run_directly(plan, args, outputs)) {
     execute_directly(plan, args, outputs, context);
@@ -102,29 +102,29 @@ Values outputs_in_place(const OpDefinition& op, Args args, Values outputs, Arena
   return given;
 }
 
-[[gnu::noinline]] void bind_and_call(const Op& op, Args args, Values outputs, void* stream,
-                                     Workspace& workspace) {
+[[gnu::noinline]] void bind_and_call(const Op& op, Args args, Values outputs,
+                                     const CallOptions& options, Workspace& workspace) {
   const ArenaScope scope(workspace.scratch);
   const BoundCall bound = bind_call(op, args, workspace.scratch);
   const bool is_redirected = bound.op != &op && op.definition().is_inplace;
   const Values used =
       is_redirected ? outputs_in_place(op.definition(), args, outputs, workspace.scratch) : outputs;
   follow(workspace.plans.find_or_make(*bound.op, bound.args, used, workspace.scratch), bound.args,
-         used, stream);
+         used, options);
   for (size_t i = 0; is_redirected && i < outputs.size(); ++i) {
     if (outputs[i].type == OPDOCK_VALUE_NONE) outputs[i] = used[i];
   }
 }
 
 [[gnu::always_inline]] inline void call_guarded(const Op& op, Args args, Values outputs,
-                                                void* stream, Workspace& workspace) {
+                                                const CallOptions& options, Workspace& workspace) {
   try {
     require(workspace.reader.depth() <= PlanCache::ways, "calls of ops are nested more than ",
             PlanCache::ways, " deep");
     if (PlanCache::Entry* entry = workspace.plans.find_latest(op, args, outputs)) {
-      follow(*entry, args, outputs, stream);
+      follow(*entry, args, outputs, options);
     } else {
-      bind_and_call(op, args, outputs, stream, workspace);
+      bind_and_call(op, args, outputs, options, workspace);
     }
   } catch (...) {
     rethrow_about(op.definition().name);
@@ -142,16 +142,16 @@ BoundCall bind_call(const Op& op, Args args, Arena& arena, uint32_t tensor_type)
   return bind_call(*op.invoked, op.invocation->arguments(args, arena), arena, tensor_type);
 }
 
-void call(const OpdockOp& handle, Args args, Values outputs, void* stream) {
+void call(const OpdockOp& handle, Args args, Values outputs, const CallOptions& options) {
   Workspace& workspace = Workspace::of_this_thread();
   const EpochGuard guard(workspace.reader);
-  call_guarded(resolve(handle), args, outputs, stream, workspace);
+  call_guarded(resolve(handle), args, outputs, options, workspace);
 }
 
-void call(const Op& op, Args args, Values outputs, void* stream) {
+void call(const Op& op, Args args, Values outputs, const CallOptions& options) {
   Workspace& workspace = Workspace::of_this_thread();
   const EpochGuard guard(workspace.reader);
-  call_guarded(op, args, outputs, stream, workspace);
+  call_guarded(op, args, outputs, options, workspace);
 }
 
 }  // namespace opdock::core

@@ -2,6 +2,7 @@
 //   bind the arguments -> find or make a plan (infer, choose the kernel) -> execute it.
 #pragma once
 
+#include "core/call/call_options.h"
 #include "core/call/workspace.h"
 #include "core/registry/registry.h"
 #include "core/value.h"
@@ -9,10 +10,10 @@
 namespace opdock::core {
 
 // c_api.h says what arguments and outputs may be. Errors start with the op's name.
-void call(const OpdockOp& handle, Args args, Values outputs, void* stream);
+void call(const OpdockOp& handle, Args args, Values outputs, const CallOptions& options);
 
 // The same, for an op of a snapshot that the caller keeps alive.
-void call(const Op& op, Args args, Values outputs, void* stream);
+void call(const Op& op, Args args, Values outputs, const CallOptions& options);
 
 // Binds the arguments and follows `invoke`, to the op that has the kernels.
 struct BoundCall {

@@ -21,10 +21,16 @@ void CallContext::clean_up() {
   holdings_->arena->rewind(holdings_->mark);
 }
 
+const Allocator* CallContext::allocator_for(Device on) const {
+  if (options_.allocator != nullptr && on == options_.allocator->device) return options_.allocator;
+  return on.is_cpu() ? &runtime().allocator() : nullptr;
+}
+
 TensorRef CallContext::allocate(const OpdockTensor& description) {
-  if (Device(description.device).is_cpu())
-    return allocate_on_cpu(description, runtime().allocator());
-  return allocate_on_device(description, snapshot().backend(description.device), device_stream);
+  if (const Allocator* allocator = allocator_for(description.device)) {
+    return allocate_from(description, *allocator);
+  }
+  return allocate_on_device(description, snapshot().backend(description.device), options_.stream);
 }
 
 const OpdockTensor& CallContext::keep(TensorRef tensor) {
@@ -39,18 +45,17 @@ void* CallContext::scratch(size_t size, Device on) {
 
   // The cleanup comes first, so that no failure can lose the memory.
   void*& memory = arena().make<void*>();
-  if (on.is_cpu()) {
-    const Allocator& allocator = runtime().allocator();
-    defer([&memory, &allocator, size] {
-      if (memory != nullptr) allocator.release(allocator.user, memory, size);
+  if (const Allocator* allocator = allocator_for(on)) {
+    defer([&memory, allocator, size] {
+      if (memory != nullptr) allocator->release(allocator->user, memory, size);
     });
-    memory = allocator.allocate(allocator.user, size);
+    memory = allocator->allocate(allocator->user, size);
   } else {
     const Backend& backend = *snapshot().backend(on);
-    defer([&memory, &backend, on, size, queue = device_stream] {
+    defer([&memory, &backend, on, size, queue = options_.stream] {
       if (memory != nullptr) backend.release(on, memory, size, queue);
     });
-    memory = backend.allocate(on, size, device_stream);
+    memory = backend.allocate(on, size, options_.stream);
   }
   if (memory == nullptr) fail_out_of_memory(size);
   return memory;

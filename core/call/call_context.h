@@ -4,6 +4,7 @@
 #include <opdock/abi.h>
 
 #include "core/arena.h"
+#include "core/call/call_options.h"
 #include "core/host_table.h"
 #include "core/memory/tensor.h"
 #include "core/runtime.h"
@@ -23,11 +24,11 @@ struct Setting {
 
 class CallContext : public OpdockContext {
  public:
-  CallContext(const Setting& setting, void* queue)
+  CallContext(const Setting& setting, const CallOptions& options)
       : OpdockContext{sizeof(OpdockContext), setting.host, setting.device,
-                      setting.device.is_cpu() ? nullptr : queue},
-        device_stream(queue),
-        setting_(setting) {}
+                      setting.device.is_cpu() ? nullptr : options.stream},
+        setting_(setting),
+        options_(options) {}
   CallContext(const CallContext&) = delete;
   CallContext& operator=(const CallContext&) = delete;
   ~CallContext() {
@@ -37,6 +38,9 @@ class CallContext : public OpdockContext {
   Runtime& runtime() const { return *setting_.runtime; }
   const Snapshot& snapshot() const { return *setting_.snapshot; }
   const Plugin& plugin() const { return *setting_.plugin; }
+  // The stream here is the caller's also when the kernel falls back to the CPU.
+  const CallOptions& options() const { return options_; }
+  ThreadPool& pool() const { return options_.pool != nullptr ? *options_.pool : runtime().pool(); }
 
   // The thread's scratch arena, rewound when the context ends.
   Arena& arena() { return *holdings().arena; }
@@ -62,7 +66,6 @@ class CallContext : public OpdockContext {
   // An exclusive state of the kernel's plugin. Asking again gives the same one.
   PluginState::Instance& borrow_state(const OpdockStateDef& def);
 
-  void* device_stream;  // the caller's, also when the kernel falls back to the CPU
   PendingOutputs* pending = nullptr;
   bool is_in_loop = false;
 
@@ -84,10 +87,13 @@ class CallContext : public OpdockContext {
     Loan* loans = nullptr;
   };
 
+  // Null where the device's plugin allocates.
+  const Allocator* allocator_for(Device on) const;
   Holdings& holdings();
   void clean_up();
 
   const Setting& setting_;
+  const CallOptions& options_;
   Holdings* holdings_ = nullptr;  // most calls have none
 };
 

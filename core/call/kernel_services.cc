@@ -28,7 +28,7 @@ OpdockError* serve(OpdockContext* raw, const char* what, const Body& body) {
 OpdockError* run_loop(OpdockContext* raw, int64_t count, int64_t grain, OpdockLoopFn body,
                       void* user) {
   auto& context = static_cast<CallContext&>(*raw);
-  ThreadPool& pool = context.runtime().pool();
+  ThreadPool& pool = context.pool();
   // Only the outermost loop, on the kernel's own thread, writes the flag.
   if (context.is_in_loop) return parallel_for(pool, count, grain, body, user);
   context.is_in_loop = true;
@@ -70,7 +70,7 @@ OpdockError* call_op(OpdockContext* raw, const char* name, const OpdockValue* ar
     Arena& arena = context.arena();
     OpdockValue kept = copy_value(list_value({outputs, output_count}), arena);
     context.defer([kept]() mutable { release_value(kept); });
-    call(*op, {args, arg_count}, items(kept), context.device_stream);
+    call(*op, {args, arg_count}, items(kept), context.options());
     for (size_t i = 0; i < output_count; ++i) {
       OpdockValue result = copy_value(items(kept)[i], arena);
       if (outputs[i].type == OPDOCK_VALUE_LIST) {
@@ -95,12 +95,13 @@ void log(const OpdockContext* raw, int32_t level, const char* message) {
 
 void fill_kernel_functions(OpdockHost& host) {
   host.parallel_for = run_loop;
-  host.thread_count = [](const OpdockContext* raw) { return self(raw).runtime().pool().size(); };
+  host.thread_count = [](const OpdockContext* raw) { return self(raw).pool().size(); };
   host.in_parallel = [](const OpdockContext*) { return static_cast<int32_t>(in_parallel()); };
   host.allocate_scratch = allocate_scratch;
   host.allocate_output = allocate_output;
   host.get_state = get_state;
   host.call_op = call_op;
+  host.get_shard = [](const OpdockContext*, const char*, size_t, OpdockShard*) { return 0; };
   host.log = log;
 }
 

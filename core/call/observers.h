@@ -12,7 +12,7 @@
 namespace opdock::core {
 
 struct Event {
-  enum class Kind { call, copy, fallback };
+  enum class Kind { call, copy, fallback, collective };
 
   Kind kind;
   const std::string& op;

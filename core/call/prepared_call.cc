@@ -8,8 +8,9 @@ namespace opdock::core {
 
 using Home = OutputPlan::Home;
 
-PreparedCall::PreparedCall(const OpdockOp& handle, Args args, Values outputs, void* stream)
-    : handle_(handle), runtime_(*handle.runtime), stream_(stream) {
+PreparedCall::PreparedCall(const OpdockOp& handle, Args args, Values outputs,
+                           const CallOptions& options)
+    : handle_(handle), runtime_(*handle.runtime), options_(options) {
   try {
     args_ = keep(args);
     // Marks of ownership are left behind, so these are the outputs that the call itself adds.
@@ -56,7 +57,7 @@ Values PreparedCall::keep(Args values) {
 
 // Views get memory of their own too, and are copied there by each run.
 void PreparedCall::make_outputs(Values outputs) {
-  CallContext context(plan_.setting, stream_);
+  CallContext context(plan_.setting, options_);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const int size = plan_.list_sizes[i];
     if (size >= 0 && outputs[i].type == OPDOCK_VALUE_NONE) outputs[i] = allocate_list(size);
@@ -119,7 +120,7 @@ void PreparedCall::run_slowly() {
     Workspace& workspace = Workspace::of_this_thread();
     const ArenaScope scope(workspace.scratch);
     OpdockValue outputs = copy_value(list_value(outputs_), workspace.scratch);
-    call(handle_, args_, items(outputs), stream_);
+    call(handle_, args_, items(outputs), options_);
     release_value(outputs);
     return;
   }

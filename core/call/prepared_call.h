@@ -12,7 +12,7 @@ namespace opdock::core {
 class PreparedCall {
  public:
   // Allocates the outputs that are NONE, as a call would.
-  PreparedCall(const OpdockOp& handle, Args args, Values outputs, void* stream);
+  PreparedCall(const OpdockOp& handle, Args args, Values outputs, const CallOptions& options);
 
   void run() {
     if (direct_generation_ != runtime_.registry().generation() || runtime_.observers().any()) {
@@ -25,7 +25,7 @@ class PreparedCall {
 
  private:
   void run_directly() {
-    CallContext context(plan_.setting, stream_);
+    CallContext context(plan_.setting, options_);
     for (const OpdockTensor* tensor : counted_outputs_) note_write(*tensor);
     OpdockError* error =
         plan_.callback.function(plan_.callback.user, &context, bound_.data(), shown_.data());
@@ -41,7 +41,7 @@ class PreparedCall {
 
   const OpdockOp& handle_;
   Runtime& runtime_;
-  void* stream_;
+  CallOptions options_;
   // Generations of the registry: for which the plan was made, and found fit to run directly.
   uint64_t planned_generation_ = UINT64_MAX;
   uint64_t direct_generation_ = UINT64_MAX;

@@ -27,7 +27,7 @@ void transfer(CallContext& context, const OpdockTensor& to, const OpdockTensor& 
 
   if (target == source) {
     if (extent(to).overlaps(extent(from))) return through(from.dtype, source);
-    if (target.is_cpu()) return copy_on_cpu(to, from, context.runtime().pool());
+    if (target.is_cpu()) return copy_on_cpu(to, from, context.pool());
   } else {
     // Between devices goes only a row-major block, and only to or from the CPU.
     if (!is_contiguous(from)) return through(from.dtype, source);
@@ -36,7 +36,7 @@ void transfer(CallContext& context, const OpdockTensor& to, const OpdockTensor& 
   }
   context.snapshot()
       .backend(target.is_cpu() ? source : target)
-      ->copy(to, from, context.device_stream);
+      ->copy(to, from, context.options().stream);
 }
 
 OpdockTensor converted(CallContext& context, const OpdockTensor& tensor, DType dtype,

@@ -71,6 +71,13 @@ Truth InferContext::equal(int64_t a, int64_t b) const {
   return static_cast<Truth>(symbols.equal(symbols.user, a, b));
 }
 
+std::string InferContext::text_of(int64_t size) const {
+  if (size >= 0) return text(size);
+  const bool is_named = size != OPDOCK_DIM_UNKNOWN && symbols.name != nullptr;
+  const char* name = is_named ? symbols.name(symbols.user, size) : nullptr;
+  return name != nullptr ? name : "?";
+}
+
 void fill_infer_functions(OpdockHost& host) {
   host.append_rule = [](OpdockInferContext* context, OpdockString part) {
     return catch_errors([&] {
@@ -89,6 +96,12 @@ void fill_infer_functions(OpdockHost& host) {
   };
   host.dim_equal = [](OpdockInferContext* context, int64_t a, int64_t b) {
     return static_cast<int32_t>(self(context).equal(a, b));
+  };
+  host.dim_text = [](OpdockInferContext* context, int64_t size) {
+    std::string_view name = "?";
+    release_error(
+        catch_errors([&] { name = self(context).arena.copy(self(context).text_of(size)); }));
+    return OpdockString{name.data(), name.size()};
   };
 }
 

@@ -13,6 +13,7 @@ struct Symbols {
   void* user = nullptr;
   int64_t (*apply)(void* user, int32_t operation, int64_t a, int64_t b) = nullptr;
   int32_t (*equal)(void* user, int64_t a, int64_t b) = nullptr;
+  const char* (*name)(void* user, int64_t symbol) = nullptr;
 };
 
 struct InferContext : OpdockInferContext {
@@ -21,6 +22,9 @@ struct InferContext : OpdockInferContext {
   int64_t apply(int32_t operation, int64_t a, int64_t b) const;
   Truth equal(int64_t a, int64_t b) const;
   bool differ(int64_t a, int64_t b) const { return equal(a, b) == Truth::no; }
+
+  // "6", "?", or the host's name for a symbol.
+  std::string text_of(int64_t size) const;
 
   Arena& arena;
   Symbols symbols;

@@ -1,5 +1,7 @@
-// Where CPU tensors get their memory.
+// Where tensors get their memory, unless it comes from a device's plugin.
 #pragma once
+
+#include <opdock/abi.h>
 
 #include <cstddef>
 
@@ -12,6 +14,7 @@ struct Allocator {
   void* user = nullptr;
   void* (*allocate)(void* user, size_t size) = nullptr;  // null if there is no memory
   void (*release)(void* user, void* memory, size_t size) = nullptr;
+  OpdockDevice device{OPDOCK_DEVICE_CPU, 0};
 };
 
 // The process's own. It keeps up to `cache_limit` bytes of freed blocks, because the first touch of

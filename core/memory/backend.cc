@@ -31,6 +31,11 @@ void Backend::copy(const OpdockTensor& to, const OpdockTensor& from, void* strea
   check(def().copy(def().user, &host_table(), &to, &from, stream));
 }
 
+void Backend::order_streams(Device device, void* earlier, void* later) const {
+  if (def().order_streams == nullptr) return;
+  check(def().order_streams(def().user, &host_table(), device.index, earlier, later));
+}
+
 void Backend::synchronize_if_used() const {
   if (count_.load() > 0) def().synchronize(def().user);
 }

@@ -24,6 +24,7 @@ class Backend {
   void* allocate(Device device, size_t size, void* stream) const;
   void release(Device device, void* memory, size_t size, void* stream) const;
   void copy(const OpdockTensor& to, const OpdockTensor& from, void* stream) const;
+  void order_streams(Device device, void* earlier, void* later) const;
   void synchronize_if_used() const;
 
  private:

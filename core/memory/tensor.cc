@@ -106,7 +106,7 @@ TensorRef wrap_tensor(const OpdockTensor& description, void (*deleter)(void*), v
   return TensorRef(&record.release()->tensor);
 }
 
-TensorRef allocate_on_cpu(const OpdockTensor& description, const Allocator& allocator) {
+TensorRef allocate_from(const OpdockTensor& description, const Allocator& allocator) {
   const Block block(description);
   if (block.size <= largest_inline_size && is_caching_allocator(allocator)) {
     return finish(create_record(description, block.size), block);

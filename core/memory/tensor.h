@@ -54,7 +54,7 @@ using TensorRef = std::unique_ptr<const OpdockTensor, ReleaseTensor>;
 TensorRef wrap_tensor(const OpdockTensor& description, void (*deleter)(void*) = nullptr,
                       void* user = nullptr);
 // With new memory for a row-major description. Selected rows get room for their numbers too.
-TensorRef allocate_on_cpu(const OpdockTensor& description, const Allocator& allocator);
+TensorRef allocate_from(const OpdockTensor& description, const Allocator& allocator);
 TensorRef allocate_on_device(const OpdockTensor& description, std::shared_ptr<Backend> backend,
                              void* stream);
 

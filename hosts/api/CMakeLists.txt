@@ -1,4 +1,5 @@
-add_library(opdock SHARED calls.cc op_info.cc plugin_files.cc profiler.cc runtime.cc tensors.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(opdock SHARED ${sources})
 add_library(opdock::opdock ALIAS opdock)
 target_include_directories(opdock PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(opdock PUBLIC opdock::sdk PRIVATE opdock_loader opdock_core)
@@ -10,5 +11,7 @@ target_link_options(opdock PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")
 opdock_install_target(opdock lib EXPORT opdock)
 
-file(GLOB headers CONFIGURE_DEPENDS include/opdock/*.h)
-opdock_install_files(include/opdock ${headers})
+foreach(folder include/opdock include/opdock/c_api)
+  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h)
+  opdock_install_files(${folder} ${headers})
+endforeach()

@@ -6,34 +6,29 @@
 #include "core/call/infer_call.h"
 #include "core/call/prepared_call.h"
 #include "core/error.h"
+#include "hosts/api/host_resources.h"
 
 using namespace opdock::core;
+using opdock::api::HostOptions;
 
-struct OpdockPreparedCall : PreparedCall {
-  using PreparedCall::PreparedCall;
+// The options come first, as the call points into them.
+struct OpdockPreparedCall : HostOptions, PreparedCall {
+  OpdockPreparedCall(const OpdockOp& op, Args args, Values outputs, const OpdockCallOptions* given)
+      : HostOptions(given), PreparedCall(op, args, outputs, static_cast<CallOptions&>(*this)) {}
 };
-
-namespace {
-
-void* stream_in(const OpdockCallOptions* options) {
-  return options != nullptr ? read_sized(options, "OpdockCallOptions").stream : nullptr;
-}
-
-}  // namespace
 
 OpdockError* opdock_op_call(const OpdockOp* op, const OpdockValue* args, size_t arg_count,
                             OpdockValue* outputs, size_t output_count,
                             const OpdockCallOptions* options) {
   return catch_errors(
-      [&] { call(*op, {args, arg_count}, {outputs, output_count}, stream_in(options)); });
+      [&] { call(*op, {args, arg_count}, {outputs, output_count}, HostOptions(options)); });
 }
 
 OpdockError* opdock_op_prepare(const OpdockOp* op, const OpdockValue* args, size_t arg_count,
                                OpdockValue* outputs, size_t output_count,
                                const OpdockCallOptions* options, OpdockPreparedCall** call) {
   return catch_errors([&] {
-    *call =
-        new OpdockPreparedCall(*op, {args, arg_count}, {outputs, output_count}, stream_in(options));
+    *call = new OpdockPreparedCall(*op, {args, arg_count}, {outputs, output_count}, options);
   });
 }
 
@@ -52,6 +47,7 @@ OpdockError* opdock_op_infer(const OpdockOp* op, const OpdockValue* args, size_t
                              const OpdockSymbols* symbols) {
   return catch_errors([&] {
     const auto known = symbols != nullptr ? read_sized(symbols, "OpdockSymbols") : OpdockSymbols{};
-    infer(*op, {args, arg_count}, {outputs, output_count}, {known.user, known.apply, known.equal});
+    infer(*op, {args, arg_count}, {outputs, output_count},
+          {known.user, known.apply, known.equal, known.name});
   });
 }

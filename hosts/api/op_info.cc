@@ -47,6 +47,7 @@ class Description : public OpdockOpInfo {
     kernel_count = op.kernels.size();
     kernels = pointers(kernel_count, [&](size_t i) { return describe_kernel(op.kernels[i]); });
     if (op_.gradient) describe_gradient(*op_.gradient, *op.plugin);
+    describe_properties(op.plugin->manifest().ops[op.source->index]);
   }
 
  private:
@@ -113,6 +114,15 @@ class Description : public OpdockOpInfo {
     backward_arg_count = sources.size();
     backward_outputs = arena_.copy(gradient.outputs.data(), gradient.outputs.size()).data();
     backward_output_count = gradient.outputs.size();
+  }
+
+  void describe_properties(const OpManifest& manifest) {
+    const auto all = arena_.make_array<OpdockProperty>(manifest.properties.size());
+    std::ranges::transform(manifest.properties, all.begin(), [&](const auto& property) {
+      return OpdockProperty{keep(property.first), keep(property.second)};
+    });
+    properties = all.data();
+    property_count = all.size();
   }
 
   const OpDefinition& op_;  // only while it is being made

@@ -45,7 +45,7 @@ struct Record {
   long thread;
 };
 
-constexpr std::array kind_names{"call", "copy", "fallback"};
+constexpr std::array kind_names{"call", "copy", "fallback", "collective"};
 
 // Text that is not UTF-8 is a plugin's mistake, and passes through as it is.
 std::string json_string(std::string_view text) {

@@ -7,29 +7,16 @@
 #include "core/call/workspace.h"
 #include "core/error.h"
 #include "core/memory/tensor.h"
+#include "hosts/api/host_resources.h"
 
 using namespace opdock;
 using namespace opdock::core;
 
 namespace {
 
-class HostPool final : public ThreadPool {
- public:
-  explicit HostPool(const OpdockThreadPool* given) : pool_(read_sized(given, "the thread pool")) {
-    require(pool_.thread_count > 0 && pool_.run != nullptr,
-            "the thread pool needs a thread_count and a function to run tasks");
-  }
-
-  int size() const override { return pool_.thread_count; }
-  void run(int count, Task task, void* user) override { pool_.run(pool_.user, count, task, user); }
-
- private:
-  OpdockThreadPool pool_;
-};
-
 std::unique_ptr<ThreadPool> choose_pool(const OpdockRuntimeOptions& options, int configured) {
   constexpr int most_threads = 4096;
-  if (options.thread_pool != nullptr) return std::make_unique<HostPool>(options.thread_pool);
+  if (options.thread_pool != nullptr) return std::make_unique<api::HostPool>(options.thread_pool);
   const int threads = options.threads != 0 ? options.threads : configured;
   require(threads >= 0 && threads <= most_threads, "the number of threads is ", threads,
           ", but must be from 0 to ", most_threads);
@@ -38,10 +25,10 @@ std::unique_ptr<ThreadPool> choose_pool(const OpdockRuntimeOptions& options, int
 
 Allocator choose_allocator(const OpdockRuntimeOptions& options) {
   if (options.allocator == nullptr) return caching_allocator();
-  const OpdockAllocator given = read_sized(options.allocator, "the allocator");
-  require(given.allocate != nullptr && given.release != nullptr,
-          "the allocator needs functions to allocate and release");
-  return {given.user, given.allocate, given.release};
+  const Allocator allocator = api::read_allocator(options.allocator);
+  require(Device(allocator.device).is_cpu(), "a runtime's allocator must serve the CPU, not ",
+          Device(allocator.device), "; pass a device's allocator with each call");
+  return allocator;
 }
 
 Runtime::LogSink choose_sink(const OpdockRuntimeOptions& options) {

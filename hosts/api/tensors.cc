@@ -19,7 +19,8 @@ OpdockError* with_context(OpdockRuntime* runtime, void* stream, const Body& body
     const EpochGuard guard(Workspace::of_this_thread().reader);
     const Setting setting{.runtime = &runtime->core,
                           .snapshot = &runtime->core.registry().current()};
-    CallContext context(setting, stream);
+    const CallOptions options{stream};
+    CallContext context(setting, options);
     body(context);
   });
 }
@@ -88,3 +89,11 @@ OpdockError* opdock_tensor_copy(OpdockRuntime* runtime, const OpdockTensor* to,
 }
 
 void opdock_release_cached_memory() { release_cached_memory(); }
+
+OpdockError* opdock_order_streams(OpdockRuntime* runtime, OpdockDevice device, void* earlier,
+                                  void* later) {
+  if (earlier == later || opdock::Device(device).is_cpu()) return nullptr;
+  return with_context(runtime, earlier, [&](CallContext& context) {
+    context.snapshot().backend(device)->order_streams(device, earlier, later);
+  });
+}

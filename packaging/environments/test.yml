@@ -13,13 +13,23 @@ dependencies:
   - jax 0.10.*
   - jaxlib 0.10.* *cpu*
   - onnxruntime 1.24.* *cpu*
+  - onnxruntime-cpp 1.24.* *cpu*
   - onnx 1.21.*
+  - onnxscript >=0.5,<1  # For torch.onnx.export.
   - opt_einsum >=3.4,<4
   - transformers >=5,<6
+  - tokenizers >=0.22,<1
+  - huggingface_hub >=1,<2
   - safetensors >=0.5
   - matplotlib-base >=3.9,<4
+  - openmpi 5.*
+  - mpi4py >=4,<5
+  - scikit-build-core >=0.11,<2
+  - patchelf >=0.17
+  - pkg-config
   # Each release of a linter or formatter has new opinions, so these move only on purpose.
   - clangxx 22.*
+  - compiler-rt 22.*  # For libFuzzer.
   - clang-format 22.*
   - clang-tools 22.*  # From 22 on, clang-tidy skips system headers, which is much faster.
   - ruff 0.16.*

@@ -1,5 +1,6 @@
 #include "tests/core/fake_device.h"
 
+#include <opdock/device.h>
 #include <sys/mman.h>
 
 #include <cstring>
@@ -60,26 +61,29 @@ void* reach(const void* address) {
 int live_fake_blocks() { return live_blocks; }
 
 void add_fake_device(PluginBuilder& plugin) {
-  plugin.device({
-      .struct_size = sizeof(OpdockDeviceDef),
-      .type = fake_device.type,
-      .count = [](void*, const OpdockHost*, int32_t* count) -> OpdockError* {
-        *count = 2;
-        return nullptr;
-      },
-      .allocate =
-          [](void*, const OpdockHost* host, int32_t, size_t size, void*, void** memory) {
-            return catch_errors(host, [&] {
-              if (used + size > capacity) fail(ErrorCode::out_of_memory, "the device is full");
-              *memory = address_space() + std::exchange(used, (used + size + 63) / 64 * 64);
-              ++live_blocks;
-            });
+  opdock::add_device(
+      plugin,
+      {
+          .struct_size = sizeof(OpdockDeviceDef),
+          .type = fake_device.type,
+          .count = [](void*, const OpdockHost*, int32_t* count) -> OpdockError* {
+            *count = 2;
+            return nullptr;
           },
-      .release = [](void*, int32_t, void*, size_t, void*) { --live_blocks; },
-      .copy = [](void*, const OpdockHost* host, const OpdockTensor* to, const OpdockTensor* from,
-                 void*) { return catch_errors(host, [&] { copy(*to, *from); }); },
-      .synchronize = [](void*) {},
-  });
+          .allocate =
+              [](void*, const OpdockHost* host, int32_t, size_t size, void*, void** memory) {
+                return catch_errors(host, [&] {
+                  if (used + size > capacity) fail(ErrorCode::out_of_memory, "the device is full");
+                  *memory = address_space() + std::exchange(used, (used + size + 63) / 64 * 64);
+                  ++live_blocks;
+                });
+              },
+          .release = [](void*, int32_t, void*, size_t, void*) { --live_blocks; },
+          .copy = [](void*, const OpdockHost* host, const OpdockTensor* to,
+                     const OpdockTensor* from,
+                     void*) { return catch_errors(host, [&] { copy(*to, *from); }); },
+          .synchronize = [](void*) {},
+      });
 }
 
 }  // namespace opdock::test

@@ -16,6 +16,8 @@
  *   Text       UTF-8. A `const char*` ends with a NUL; an OpdockString has a size instead.
  *   Threads    The host calls kernels, rule and infer functions from many threads at once. Plugins
  *              start no threads and keep no mutable globals: see parallel_for and get_state.
+ *
+ * What few plugins need is in ext/, as tables that find_extension gives by name.
  */
 #ifndef OPDOCK_ABI_H_
 #define OPDOCK_ABI_H_
@@ -100,6 +102,12 @@ typedef struct OpdockInts {
   size_t size;
 } OpdockInts;
 
+/* Marks a tensor as one rank's slice of a flattened tensor that a group of ranks shares out. */
+typedef struct OpdockReplicaSharding {
+  OpdockInts meta_shape; /* of the whole tensor */
+  OpdockInts assignment; /* the number of each rank's group */
+} OpdockReplicaSharding;
+
 /* Describes memory; owns none. The fields down to `byte_offset` are laid out as DLTensor's, which
  * is why `struct_size` does not come first. */
 typedef struct OpdockTensor {
@@ -129,6 +137,7 @@ typedef struct OpdockTensor {
   int64_t height;
   /* The host's record of who keeps the memory alive, or NULL. Opaque; copied with the rest. */
   void* owner;
+  const OpdockReplicaSharding* replica_sharding; /* or NULL */
 } OpdockTensor;
 
 /* A size during inference is a number from 0 up, OPDOCK_DIM_UNKNOWN, or, below that, a symbol that
@@ -296,8 +305,10 @@ typedef struct OpdockInferContext {
 } OpdockInferContext;
 
 /* A rule function has no outputs, and writes the op's rule with append_rule. An infer function
- * gets the outputs as the rule has left them, and changes their META values in place. Both depend
- * on their arguments alone, for the host remembers their answers. */
+ * gets the outputs as the rule has left them, and changes their META values in place. A shard
+ * function gets the inputs and outputs of one rank's part of a sharded call, with the attributes of
+ * the whole, and corrects those with set_attribute. All depend on their arguments alone, for the
+ * host remembers their answers. */
 typedef OpdockError* (*OpdockInferFn)(void* user, OpdockInferContext* context,
                                       const OpdockValue* args, const OpdockValue* outputs);
 
@@ -307,6 +318,12 @@ typedef struct OpdockInferDef {
   OpdockInferFn function;
   void* user;
 } OpdockInferDef;
+
+/* Where one rank's part of a tensor lies in the whole. Both have an entry for each axis. */
+typedef struct OpdockShard {
+  OpdockInts global_shape;
+  OpdockInts offset;
+} OpdockShard;
 
 /* Handles [begin, end). No two bodies of one loop run at once with the same `worker`, which is
  * less than thread_count. */
@@ -385,10 +402,14 @@ struct OpdockHost {
    *   invoke               scale(x, 2.0)        a call of another op, in place of kernels
    *   backward             clip_grad            an op of the same plugin
    *   forward              a schema             in a backward op: new names for the forward's
+   *   linear               x, y; w              groups of inputs; the op is linear in each group
+   *   example              x=float32[2, 3]      arguments of a valid call; there may be several
+   *   range                x: 0.1 to 10         the values that inputs may hold
    */
   void (*set_property)(OpdockRegistrar* registrar, int32_t op, const char* key, const char* value);
   void (*set_rule_function)(OpdockRegistrar* registrar, int32_t op, const OpdockInferDef* rule);
   void (*set_infer_function)(OpdockRegistrar* registrar, int32_t op, const OpdockInferDef* infer);
+  void (*set_shard_function)(OpdockRegistrar* registrar, int32_t op, const OpdockInferDef* shard);
   void (*add_kernel)(OpdockRegistrar* registrar, int32_t op, const OpdockKernelDef* kernel);
 
   /* Runs `body` over pieces of [0, count) on the host's threads, and returns the first error when
@@ -412,6 +433,10 @@ struct OpdockHost {
    * allocates for a NONE lasts until the kernel returns. */
   OpdockError* (*call_op)(OpdockContext* context, const char* name, const OpdockValue* args,
                           size_t arg_count, OpdockValue* outputs, size_t output_count);
+  /* In a sharded call, describes the input or output with that name in the schema (for a list, its
+   * `item`), until the kernel returns. Returns 0 in any other call, or for no such tensor. */
+  int32_t (*get_shard)(const OpdockContext* context, const char* name, size_t item,
+                       OpdockShard* shard);
   /* Goes to the host's log. May be called from a body too. */
   void (*log)(const OpdockContext* context, int32_t level, const char* message);
 
@@ -419,11 +444,16 @@ struct OpdockHost {
   OpdockError* (*append_rule)(OpdockInferContext* context, OpdockString text);
   /* In an infer function: changes the dtype to which `support_trans_dtype` inputs are converted. */
   void (*set_data_type)(OpdockInferContext* context, OpdockDType dtype);
+  /* In a shard function: gives an attribute another value, which the host copies, on this rank. */
+  OpdockError* (*set_attribute)(OpdockInferContext* context, const char* name,
+                                const OpdockValue* value);
   /* Arithmetic (OPDOCK_DIM_*) and comparison (OPDOCK_YES, _NO or _UNKNOWN) on any sizes. A result
    * that is negative or overflows is an error. */
   OpdockError* (*dim_apply)(OpdockInferContext* context, int32_t operation, int64_t a, int64_t b,
                             int64_t* result);
   int32_t (*dim_equal)(OpdockInferContext* context, int64_t a, int64_t b);
+  /* Any size as text for a message: "6", "?", "batch". It lasts until the function returns. */
+  OpdockString (*dim_text)(OpdockInferContext* context, int64_t size);
 };
 
 /* The entry. It may run many times, in this process and in others, and must register the same
@@ -432,36 +462,6 @@ typedef OpdockError* (*OpdockPluginEntry)(const OpdockHost* host, OpdockRegistra
 
 #define OPDOCK_EXPORT __attribute__((visibility("default")))
 OPDOCK_EXPORT OpdockError* opdock_plugin_init(const OpdockHost* host, OpdockRegistrar* registrar);
-
-/* ---- Extension: devices --------------------------------------------------------------------- */
-
-#define OPDOCK_EXTENSION_DEVICES "opdock.devices"
-
-/* A kind of device. Its functions are called from any thread, and never during registration. */
-typedef struct OpdockDeviceDef {
-  uint32_t struct_size;
-  int32_t type;
-  void* user;
-  /* How many there are. If there is none, an error may say why. */
-  OpdockError* (*count)(void* user, const OpdockHost* host, int32_t* count);
-  /* Memory aligned to 64 bytes, for use on `stream`. `release` gets the same size and stream, and
-   * may come while work that uses the memory is still queued there. */
-  OpdockError* (*allocate)(void* user, const OpdockHost* host, int32_t index, size_t size,
-                           void* stream, void** memory);
-  void (*release)(void* user, int32_t index, void* memory, size_t size, void* stream);
-  /* Copies between tensors of one shape that have elements. On one device, they have any strides
-   * and dtypes. Otherwise one is on the CPU, both are row-major with one dtype, and the copy is
-   * done with the CPU's memory when it returns. */
-  OpdockError* (*copy)(void* user, const OpdockHost* host, const OpdockTensor* to,
-                       const OpdockTensor* from, void* stream);
-  /* Waits for all work on all devices of this kind. The host calls it before it unloads code. */
-  void (*synchronize)(void* user);
-} OpdockDeviceDef;
-
-typedef struct OpdockDevicesExtension {
-  uint32_t struct_size;
-  void (*add_device)(OpdockRegistrar* registrar, const OpdockDeviceDef* device);
-} OpdockDevicesExtension;
 
 #ifdef __cplusplus
 }

@@ -6,6 +6,7 @@
 #include <opdock/tensor_view.h>
 #include <opdock/value.h>
 
+#include <optional>
 #include <type_traits>
 
 namespace opdock {
@@ -14,6 +15,12 @@ enum class LogLevel : int32_t {
   debug = OPDOCK_LOG_DEBUG,
   info = OPDOCK_LOG_INFO,
   warning = OPDOCK_LOG_WARNING,
+};
+
+// Where one rank's part of a tensor lies in the whole.
+struct Shard {
+  Span<const int64_t> global_shape;
+  Span<const int64_t> offset;
 };
 
 // A kernel's first parameter. Its type names the device that the kernel runs on.
@@ -55,6 +62,14 @@ class DeviceContext {
   // Worker indices are less than this.
   int thread_count() const { return host_->thread_count(raw_); }
   bool in_parallel() const { return host_->in_parallel(raw_) != 0; }
+
+  // Of the input or output with that name in the schema. Nothing unless the call is sharded.
+  std::optional<Shard> shard(const char* name, size_t item = 0) const {
+    OpdockShard found{};
+    if (host_->get_shard(raw_, name, item, &found) == 0) return std::nullopt;
+    return Shard{{found.global_shape.data, found.global_shape.size},
+                 {found.offset.data, found.offset.size}};
+  }
 
   template <class... Parts>
   void log(LogLevel level, const Parts&... parts) const {

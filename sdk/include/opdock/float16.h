@@ -4,18 +4,25 @@
 #include <cstdint>
 #include <cstring>
 
+// Marks a function that nvcc compiles for the GPU too.
+#ifdef __CUDACC__
+#define OPDOCK_HOST_DEVICE __host__ __device__
+#else
+#define OPDOCK_HOST_DEVICE
+#endif
+
 namespace opdock {
 namespace detail {
 
 template <class To, class From>
-To bit_cast(From from) {
+OPDOCK_HOST_DEVICE To bit_cast(From from) {
   To to;
   std::memcpy(&to, &from, sizeof to);
   return to;
 }
 
 // value / 2^shift, rounded to the nearest, with ties to even.
-constexpr uint32_t shift_rounded(uint32_t value, uint32_t shift) {
+OPDOCK_HOST_DEVICE constexpr uint32_t shift_rounded(uint32_t value, uint32_t shift) {
   const uint32_t is_odd = (value >> shift) & 1U;
   return (value + (1U << (shift - 1)) - 1 + is_odd) >> shift;
 }
@@ -27,12 +34,21 @@ struct Float16 {
   uint16_t bits;
 
   Float16() = default;
-  Float16(float value) {
+  OPDOCK_HOST_DEVICE Float16(float value) {
+#ifdef __CUDA_ARCH__
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto single = detail::bit_cast<uint32_t>(value);
     bits = static_cast<uint16_t>(((single >> 16) & 0x8000U) | narrow(single & 0x7fffffffU));
+#endif
   }
 
-  operator float() const {
+  OPDOCK_HOST_DEVICE operator float() const {
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#else
     const uint32_t sign = (bits & 0x8000U) << 16;
     const uint32_t magnitude = bits & 0x7fffU;
     uint32_t single = (magnitude << 13) + bias_difference;
@@ -42,6 +58,7 @@ struct Float16 {
       single = detail::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
     }
     return detail::bit_cast<float>(sign | single);
+#endif
   }
 
  private:
@@ -63,15 +80,21 @@ struct BFloat16 {
   uint16_t bits;
 
   BFloat16() = default;
-  BFloat16(float value) {
+  OPDOCK_HOST_DEVICE BFloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto single = detail::bit_cast<uint32_t>(value);
     // Rounding could turn a NaN into an infinity.
     const bool is_nan = (single & 0x7fffffffU) > 0x7f800000U;
     bits =
         static_cast<uint16_t>(is_nan ? (single >> 16) | 0x40U : detail::shift_rounded(single, 16));
+#endif
   }
 
-  operator float() const { return detail::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
+  OPDOCK_HOST_DEVICE operator float() const {
+    return detail::bit_cast<float>(static_cast<uint32_t>(bits) << 16);
+  }
 };
 
 }  // namespace opdock

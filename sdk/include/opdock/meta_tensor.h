@@ -9,6 +9,7 @@
 #include <opdock/dtype.h>
 #include <opdock/error.h>
 #include <opdock/tensor_view.h>
+#include <opdock/value.h>
 
 #include <string>
 #include <string_view>
@@ -47,7 +48,12 @@ class Dim {
   friend bool may_equal(Dim a, Dim b) { return equal(a, b) != Truth::no; }
 
   friend void append_text(std::string& out, const Dim& dim) {
-    out += dim.is_number() ? text(dim.raw_) : "?";
+    if (dim.context_ == nullptr) {
+      out += dim.is_number() ? text(dim.raw_) : "?";
+    } else {
+      const OpdockString name = dim.context_->host->dim_text(dim.context_, dim.raw_);
+      out.append(name.data, name.size);
+    }
   }
 
  private:
@@ -185,6 +191,19 @@ class RuleWriter {
   template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
   RuleWriter& operator<<(T number) {
     return *this << text(number);
+  }
+
+ private:
+  OpdockInferContext* raw_;
+};
+
+// The first parameter of a shard function, which fits attributes to one rank's part of a call.
+class ShardWriter {
+ public:
+  explicit ShardWriter(OpdockInferContext* raw) : raw_(raw) {}
+
+  void set(const char* attribute, const Value& value) const {
+    detail::check(raw_->host, raw_->host->set_attribute(raw_, attribute, &value));
   }
 
  private:

@@ -78,6 +78,13 @@ class OpBuilder {
   }
   // No engine may merge or drop calls.
   OpBuilder& effectful() { return set("effectful", "true"); }
+  // Groups of inputs in which the op is linear, so that a partial sum may pass through it: "x, y"
+  // for a sum, "x; y" for a product.
+  OpBuilder& linear(const char* groups) { return set("linear", groups); }
+  // For `opdock check`: the arguments of a valid call, "x=float32[2, 3], axis=1". Give any number.
+  OpBuilder& example(const char* arguments) { return set("example", arguments); }
+  // For `opdock check`: the values that inputs may hold, "x: 0.1 to 10".
+  OpBuilder& range(const char* ranges) { return set("range", ranges); }
 
   // A rule that depends on attributes or ranks: void(RuleWriter&, the op's arguments...), with a
   // Meta for each tensor. `args` is as in KernelOptions.
@@ -90,6 +97,13 @@ class OpBuilder {
   template <class... Params>
   OpBuilder& infer(void (*function)(InferContext&, Params...), const char* args = nullptr) {
     return set_function(host_->set_infer_function, function, args);
+  }
+
+  // Attributes that differ for a shard: void(ShardWriter&, arguments..., MetaOut outputs...), where
+  // the tensors have one rank's shapes.
+  template <class... Params>
+  OpBuilder& shard(void (*function)(ShardWriter&, Params...), const char* args = nullptr) {
+    return set_function(host_->set_shard_function, function, args);
   }
 
   // void(Context&, the op's arguments..., its outputs...). Write a lambda with a leading +.
@@ -153,12 +167,15 @@ class PluginBuilder {
     return {host_, registrar_, host_->extend_op(registrar_, name)};
   }
 
-  void device(const OpdockDeviceDef& def) {
-    const auto* devices =
-        static_cast<const OpdockDevicesExtension*>(host_->find_extension(OPDOCK_EXTENSION_DEVICES));
-    if (devices == nullptr) fail(ErrorCode::unimplemented, "this host takes no devices");
-    devices->add_device(registrar_, &def);
+  // For the headers that wrap the tables of ext/.
+  template <class Table>
+  const Table& extension(const char* name) const {
+    const void* table = host_->find_extension(name);
+    if (table == nullptr) fail(ErrorCode::unimplemented, "this host lacks the extension ", name);
+    return *static_cast<const Table*>(table);
   }
+  const OpdockHost* host() const { return host_; }
+  OpdockRegistrar* registrar() const { return registrar_; }
 
  private:
   const OpdockHost* host_;

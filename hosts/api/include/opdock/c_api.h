@@ -34,12 +34,15 @@ OPDOCK_EXPORT void opdock_value_release(OpdockValue* value);
 /* A set of plugins, with the threads and memory that their kernels use. */
 typedef struct OpdockRuntime OpdockRuntime;
 
-/* CPU memory for outputs and temporaries. It must outlive the last tensor that it has served. */
+/* Memory for outputs and temporaries. `user` must outlive the last tensor that it has served. */
 typedef struct OpdockAllocator {
   uint32_t struct_size;
   void* user;
   void* (*allocate)(void* user, size_t size); /* aligned to 64 bytes, or NULL if there is none */
   void (*release)(void* user, void* memory, size_t size);
+  /* Whose memory it is; all zeros for the CPU's, which is all that a runtime's may serve. A
+   * device's is used on the call's stream, and may be released while work is still queued there. */
+  OpdockDevice device;
 } OpdockAllocator;
 
 typedef struct OpdockThreadPool {
@@ -172,6 +175,11 @@ OPDOCK_EXPORT uint64_t opdock_tensor_version(const OpdockTensor* tensor);
 OPDOCK_EXPORT OpdockError* opdock_tensor_copy(OpdockRuntime* runtime, const OpdockTensor* to,
                                               const OpdockTensor* from, void* stream);
 
+/* Makes what is queued on `later` from now on wait for all that is queued on `earlier` so far. It
+ * does not block. */
+OPDOCK_EXPORT OpdockError* opdock_order_streams(OpdockRuntime* runtime, OpdockDevice device,
+                                                void* earlier, void* later);
+
 /* Gives the memory that opdock's own allocator has cached back to the system. */
 OPDOCK_EXPORT void opdock_release_cached_memory(void);
 
@@ -186,9 +194,12 @@ typedef struct OpdockOp OpdockOp;
 OPDOCK_EXPORT OpdockError* opdock_runtime_find(OpdockRuntime* runtime, const char* name,
                                                const OpdockOp** op);
 
+/* What an engine lends to one call, and to the calls that its kernel makes. */
 typedef struct OpdockCallOptions {
   uint32_t struct_size;
-  void* stream; /* for the device that the call runs on */
+  void* stream;                        /* for the device that the call runs on */
+  const OpdockThreadPool* thread_pool; /* NULL for the runtime's */
+  const OpdockAllocator* allocator;    /* NULL for the runtime's, or the device plugin's */
 } OpdockCallOptions;
 
 /* `args` are in the schema's order; those that are NONE or left off the end take their defaults.
@@ -234,6 +245,8 @@ typedef struct OpdockSymbols {
   void* user;
   int64_t (*apply)(void* user, int32_t operation, int64_t a, int64_t b); /* may be unknown */
   int32_t (*equal)(void* user, int64_t a, int64_t b); /* OPDOCK_YES, _NO or _UNKNOWN */
+  /* NULL, or a symbol's name for messages, which need last only until the next callback. */
+  const char* (*name)(void* user, int64_t symbol);
 } OpdockSymbols;
 
 /* Infers outputs without running anything. Tensor arguments are META values. Each output becomes a
@@ -290,6 +303,11 @@ typedef struct OpdockSource {
   int32_t index;
 } OpdockSource;
 
+typedef struct OpdockProperty {
+  const char* key;
+  const char* value;
+} OpdockProperty;
+
 enum {
   OPDOCK_OP_EFFECTFUL = 1 << 0,
   OPDOCK_OP_BACKWARD = 1 << 1 /* it is the backward op of another */
@@ -319,6 +337,9 @@ typedef struct OpdockOpInfo {
   size_t backward_arg_count;
   const int32_t* backward_outputs;
   size_t backward_output_count;
+  /* All that the plugin has said with set_property, in its order. */
+  const OpdockProperty* properties;
+  size_t property_count;
 } OpdockOpInfo;
 
 /* A copy of what is true now, for opdock_op_info_release. It opens no plugin. */
@@ -328,9 +349,10 @@ OPDOCK_EXPORT void opdock_op_info_release(const OpdockOpInfo* info);
 /* ---- Watching calls ------------------------------------------------------------------------- */
 
 enum {
-  OPDOCK_EVENT_CALL = 0,    /* a whole call of an op; nested calls and copies lie within it */
-  OPDOCK_EVENT_COPY = 1,    /* a copy or conversion that the caller did not ask for */
-  OPDOCK_EVENT_FALLBACK = 2 /* a call ran on the CPU for want of a kernel; it has no duration */
+  OPDOCK_EVENT_CALL = 0,      /* a whole call of an op; nested calls and copies lie within it */
+  OPDOCK_EVENT_COPY = 1,      /* a copy or conversion that the caller did not ask for */
+  OPDOCK_EVENT_FALLBACK = 2,  /* a call ran on the CPU for want of a kernel; it has no duration */
+  OPDOCK_EVENT_COLLECTIVE = 3 /* an exchange between ranks */
 };
 
 typedef struct OpdockEvent {
@@ -343,7 +365,7 @@ typedef struct OpdockEvent {
   OpdockDevice device;
   int64_t start_ns;    /* on CLOCK_MONOTONIC */
   int64_t duration_ns; /* on the calling thread; queued device work may end later */
-  uint64_t bytes;      /* that a copy wrote */
+  uint64_t bytes;      /* that a copy wrote, or that this rank gave to a collective */
 } OpdockEvent;
 
 /* Is told of each event as it ends, on the thread that made the call. It must not call opdock. */

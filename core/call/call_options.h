@@ -1,0 +1,17 @@
+// What a host lends to one call, and to the calls that its kernel makes.
+#pragma once
+
+#include <opdock/abi.h>
+
+#include "core/memory/allocator.h"
+#include "core/threads/thread_pool.h"
+
+namespace opdock::core {
+
+struct CallOptions {
+  void* stream = nullptr;
+  ThreadPool* pool = nullptr;            // else the runtime's
+  const Allocator* allocator = nullptr;  // else the runtime's, or the device's own
+};
+
+}  // namespace opdock::core

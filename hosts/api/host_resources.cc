@@ -1,0 +1,30 @@
+#include "hosts/api/host_resources.h"
+
+#include <opdock/tensor_view.h>
+
+#include "core/error.h"
+
+namespace opdock::api {
+
+HostPool::HostPool(const OpdockThreadPool* given)
+    : pool_(core::read_sized(given, "the thread pool")) {
+  require(pool_.thread_count > 0 && pool_.run != nullptr,
+          "the thread pool needs a thread_count and a function to run tasks");
+}
+
+core::Allocator read_allocator(const OpdockAllocator* given) {
+  const OpdockAllocator known = core::read_sized(given, "the allocator");
+  require(known.allocate != nullptr && known.release != nullptr,
+          "the allocator needs functions to allocate and release");
+  return {known.user, known.allocate, known.release,
+          Device(known.device) ? known.device : Device::cpu()};
+}
+
+void HostOptions::read(const OpdockCallOptions* given) {
+  const OpdockCallOptions known = core::read_sized(given, "OpdockCallOptions");
+  stream = known.stream;
+  if (known.thread_pool != nullptr) pool = &pool_.emplace(known.thread_pool);
+  if (known.allocator != nullptr) allocator = &allocator_.emplace(read_allocator(known.allocator));
+}
+
+}  // namespace opdock::api
