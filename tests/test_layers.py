@@ -59,7 +59,7 @@ def test_abi_h_includes_only_the_c_library(root):
 
 
 def test_the_library_exports_exactly_the_functions_of_c_api_h(root, stage):
-    header = code_of(root / "hosts/api/include/opdock/c_api.h")
+    header = "".join(map(code_of, sources(root / "hosts/api/include")))
     declared = re.findall(r"OPDOCK_EXPORT[^;(]*\b(opdock_\w+)\(", header)
     command = ["nm", "-Dj", "--defined-only", stage / "lib/libopdock.so"]
     assert sorted(subprocess.check_output(command, text=True).split()) == sorted(declared)
