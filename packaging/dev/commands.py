@@ -52,7 +52,7 @@ def test(arguments: list[str]) -> None:
 
 def lint(arguments: list[str]) -> None:
     files = linters.select([Path(word) for word in arguments if word != "--fix"] or [ROOT])
-    environment.update("build", "test")
+    environment.update("build", "package", "test")
     _require_success(linters.run(files, fix="--fix" in arguments))
 
 
@@ -110,7 +110,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _ready_tree(preset: str = "release") -> BuildTree:
-    environment.update("build", "test")
+    environment.update("build", "package", "test")
     tree = BuildTree(preset)
     tree.build()
     return tree

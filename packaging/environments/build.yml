@@ -1,5 +1,5 @@
-# What building opdock and running its demo need. test.yml is installed on top of this, so the
-# libraries' ranges are ones that its engines accept too: adding it replaces none of them.
+# What building opdock and running its demo need. The other files are installed on top of this, so
+# the libraries' ranges are ones that the engines accept too: adding those replaces none of them.
 channels:
   - conda-forge
 dependencies:

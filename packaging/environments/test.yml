@@ -1,4 +1,4 @@
-# What the tests, benchmarks and linters need, on top of build.yml.
+# What the tests, benchmarks and linters need, on top of build.yml and package.yml.
 channels:
   - conda-forge
 dependencies:
@@ -6,14 +6,10 @@ dependencies:
   - gmock 1.17.*
   - benchmark >=1.9,<2
   - pytest >=8
-  # The engines share one Abseil and one protobuf, so few of their versions go together. With
-  # wider ranges the solver searches for minutes.
   - pytorch-cpu 2.10.*
   - pytorch 2.10.* cpu_generic*  # On NumPy's OpenBLAS, which saves downloading MKL.
   - jax 0.10.*
-  - jaxlib 0.10.* *cpu*
   - onnxruntime 1.24.* *cpu*
-  - onnxruntime-cpp 1.24.* *cpu*
   - onnx 1.21.*
   - onnxscript >=0.5,<1  # For torch.onnx.export.
   - opt_einsum >=3.4,<4
@@ -22,10 +18,7 @@ dependencies:
   - huggingface_hub >=1,<2
   - safetensors >=0.5
   - matplotlib-base >=3.9,<4
-  - openmpi 5.*
   - mpi4py >=4,<5
-  - scikit-build-core >=0.11,<2
-  - patchelf >=0.17
   - pkg-config
   # Each release of a linter or formatter has new opinions, so these move only on purpose.
   - clangxx 22.*
