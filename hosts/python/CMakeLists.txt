@@ -31,5 +31,9 @@ target_link_options(opdock_python PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/module.map")
 opdock_install_target(opdock_python python/opdock)
 
-file(GLOB sources CONFIGURE_DEPENDS opdock/*.py opdock/*.pyi opdock/py.typed)
-opdock_install_files(python/opdock ${sources})
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}"
+  opdock/*.py opdock/*.pyi opdock/py.typed)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH package)
+  opdock_install_files("python/${package}" "${source}")
+endforeach()

@@ -33,6 +33,9 @@ nb::object describe(const OpdockOpInfo& op) {
     return nb::make_tuple(to_str(info->key), to_str(info->label), to_str(info->plugin));
   };
   const auto source = [](OpdockSource from) { return nb::make_tuple(from.kind, from.index); };
+  const auto property = [](OpdockProperty said) {
+    return nb::make_tuple(to_str(said.key), to_str(said.value));
+  };
   return make_op_info(to_str(op.name), to_str(op.schema), to_str(op.doc), to_str(op.rule),
                       to_str(op.invoke), to_str(op.plugin), to_str(op.plugin_version),
                       describe_each(op.args, op.arg_count, describe_arg),
@@ -41,7 +44,9 @@ nb::object describe(const OpdockOpInfo& op) {
                       op.backward != nullptr ? to_str(op.backward) : nb::none(),
                       describe_each(op.backward_args, op.backward_arg_count, source),
                       describe_each(op.backward_outputs, op.backward_output_count,
-                                    [](int32_t arg) { return arg; }));
+                                    [](int32_t arg) { return arg; }),
+                      op.flags, own(PyUnicode_DecodeFSDefault(op.file)),
+                      describe_each(op.properties, op.property_count, property));
 }
 
 Op::Info info_of(const OpdockOp* op) {

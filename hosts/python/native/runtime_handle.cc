@@ -85,6 +85,8 @@ void define_runtime(nb::module_& module) {
            [](RuntimeHandle& self) { self.run([&] { return opdock_runtime_reload(self.raw()); }); })
       .def("generation",
            [](const RuntimeHandle& self) { return opdock_runtime_generation(self.raw()); })
+      .def("address",
+           [](const RuntimeHandle& self) { return reinterpret_cast<uintptr_t>(self.raw()); })
       .def("op_names", op_names);
 }
 

@@ -24,6 +24,7 @@ class Catalog:
         self._generation = -1
         self._names: frozenset[str] = frozenset()
         self._ops: dict[str, Op] = {}
+        self._watchers: list[Callable[[frozenset[str]], None]] = []
 
     @property
     def runtime(self) -> _native.RuntimeHandle:
@@ -41,7 +42,19 @@ class Catalog:
             self._generation = generation
             for namespace in list(self.namespaces):
                 vars(namespace).clear()
+            for watcher in self._watchers:
+                watcher(self._names)
         return self._names
+
+    def watch(self, watcher: Callable[[frozenset[str]], None]) -> None:
+        """Calls `watcher` with all names: now, and whenever a plugin has come, changed or gone.
+
+        It runs on the thread that notices, within `load`, `reload` or a look-up, and may look up
+        the ops that it is told of.
+        """
+        names = self.refresh()
+        self._watchers.append(watcher)
+        watcher(names)
 
     def find(self, name: str) -> Op | Error:
         """An unknown name makes the runtime look at its directories once more."""

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 # OPDOCK_ARG_*
 LIST, OPTIONAL, TAKES_TENSOR, NO_DATA, INTERMEDIATE, INPLACE, VIEW = (1 << bit for bit in range(7))
+# OPDOCK_OP_*
+EFFECTFUL, BACKWARD = 1, 2
 # OPDOCK_SOURCE_*
 FROM_DEFAULT, FROM_ARG, FROM_OUTPUT, FROM_OUTPUT_GRAD = range(4)
 
@@ -38,6 +40,9 @@ class OpInfo(NamedTuple):
     backward: str | None
     backward_args: tuple[tuple[int, int], ...]  # FROM_*, index
     backward_outputs: tuple[int, ...]
+    flags: int
+    file: str
+    properties: tuple[tuple[str, str], ...]  # key, value
 
 
 def keyword_for(name: str, names: Sequence[str]) -> str:
