@@ -27,7 +27,7 @@ from dev.process import DevError, become, say
 def demo(arguments: list[str]) -> None:
     environment.update("build")
     tree = BuildTree()
-    tree.build()
+    tree.build("opdock_cli", "opdock_python", "standard", "cpu")
     become(["python", ROOT / "samples/demo.py", *arguments], tree.variables())
 
 
