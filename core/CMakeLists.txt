@@ -3,6 +3,7 @@ add_library(opdock_schema STATIC
   arena.cc
   error.cc
   value.cc
+  schema/example.cc
   schema/expression.cc
   schema/gradient.cc
   schema/invocation.cc

@@ -134,7 +134,7 @@ class Planner {
     }
     if (plan_.kernel == nullptr) fail_no_kernel(op, plan_.device, arg_metas_, output_metas_);
     plan_.setting.plugin = plan_.kernel->plugin;
-    plan_.callback = plan_.kernel->plugin->code().kernels[plan_.kernel->index];
+    plan_.callback = plan_.kernel->callback();
   }
 
   std::span<const Parameter> params() const { return plan_.kernel->manifest().signature.params; }

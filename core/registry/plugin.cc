@@ -43,7 +43,7 @@ OpDefinition define(const Manifest& manifest, const OpManifest& declared) {
       [&] {
         std::unordered_set<std::string_view> keys;
         for (const auto& [key, value] : declared.properties) {
-          require(keys.insert(key).second, key, " is set twice");
+          require(keys.insert(key).second || key == "example", key, " is set twice");
           set_property(op, key, value);
         }
         require(!op.rule || !op.has_rule_function, "it has both a rule and a rule function");

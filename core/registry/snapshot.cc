@@ -24,6 +24,13 @@ bool has_same_key(const Kernel& a, const Kernel& b) {
 
 }  // namespace
 
+Op Op::with_only(size_t kernel) const {
+  Op narrowed = *this;
+  narrowed.id = ++last_op_id;
+  narrowed.kernels = {kernels[kernel]};
+  return narrowed;
+}
+
 Snapshot::Snapshot(std::vector<RankedPlugin> plugins) : plugins_(std::move(plugins)) {
   std::vector<const RankedPlugin*> accepted;
   accepted.reserve(plugins_.size());

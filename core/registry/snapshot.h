@@ -25,8 +25,13 @@ struct Kernel {
   size_t index;  // in the plugin's manifest
   int64_t priority;
   Binding binding;
+  Callback<OpdockKernelFn> stand_in;  // a host's, which runs in place of the plugin's function
 
   const KernelManifest& manifest() const { return plugin->manifest().kernels[index]; }
+  // Opens the plugin.
+  Callback<OpdockKernelFn> callback() const {
+    return stand_in.function != nullptr ? stand_in : plugin->code().kernels[index];
+  }
 };
 
 struct Op {
@@ -43,6 +48,8 @@ struct Op {
   std::string invoke_problem;
 
   const OpDefinition& definition() const { return source->definition; }
+  // A copy that has one of its kernels, and an id of its own.
+  Op with_only(size_t kernel) const;
 };
 
 struct RankedPlugin {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/schema/example.h"
 #include "core/schema/literal.h"
 #include "core/schema/op_definition.h"
 
@@ -26,6 +27,13 @@ class PropertyReader {
 
   void doc() { op_.doc = value_; }
   void forward() { op_.forward = parse_schema(value_); }
+
+  // No call needs these two, so they are only checked. A tester reads their text.
+  void example() { parse_example(value_, op_.schema); }
+  void range() {
+    Arena arena;
+    parse_ranges(value_, op_.schema, arena);
+  }
 
   void invoke() {
     require(!scanner_.at_end(), "it is empty");
@@ -200,6 +208,7 @@ constexpr std::array properties{
     Property{"data_type", &PropertyReader::data_type},
     Property{"doc", &PropertyReader::doc},
     Property{"effectful", &PropertyReader::effectful},
+    Property{"example", &PropertyReader::example},
     Property{"forward", &PropertyReader::forward},
     Property{"inplace", &PropertyReader::inplace},
     Property{"intermediate", &PropertyReader::intermediate},
@@ -208,6 +217,7 @@ constexpr std::array properties{
     Property{"no_need_buffer", &PropertyReader::no_need_buffer},
     Property{"optional", &PropertyReader::optional},
     Property{"out_dtype", &PropertyReader::out_dtype},
+    Property{"range", &PropertyReader::range},
     Property{"rule", &PropertyReader::rule},
     Property{"skip_transform", &PropertyReader::skip_transform},
     Property{"support_trans_dtype", &PropertyReader::support_trans_dtype},

@@ -100,7 +100,18 @@ class Description : public OpdockOpInfo {
             .key = keep(kernel_key(kernel.manifest())),
             .label = keep(kernel.manifest().label),
             .plugin = keep(kernel.plugin->manifest().name),
-            .file = keep(kernel.plugin->file())};
+            .file = keep(kernel.plugin->file()),
+            .signature = describe_signature(kernel.manifest().signature)};
+  }
+
+  const OpdockSignature* describe_signature(const Signature& signature) {
+    const auto params = arena_.make_array<OpdockParam>(signature.params.size());
+    std::ranges::transform(signature.params, params.begin(), [](const Parameter& param) {
+      return OpdockParam{param.type, param.flags, param.dtype, param.kind};
+    });
+    return &arena_.make<OpdockSignature>(
+        OpdockSignature{sizeof(OpdockSignature), sizeof(OpdockParam), params.data(), params.size(),
+                        signature.arg_names ? keep(*signature.arg_names) : nullptr});
   }
 
   void describe_gradient(const Gradient& gradient, const Plugin& owner) {

@@ -18,11 +18,12 @@ struct Vocabulary {
   Keys ignored;  // Paddle's
 };
 
-const Vocabulary op_keys{{"doc", "forward", "optional", "intermediate", "inplace", "view",
-                          "out_dtype", "effectful", "no_need_buffer", "invoke", "backward"},
-                         {"op", "backward_op", "args", "output", "rule", "infer_meta", "kernel",
-                          "data_transform", "support_dygraph_mode"},
-                         {"composite", "interfaces", "traits"}};
+const Vocabulary op_keys{
+    {"doc", "forward", "optional", "intermediate", "inplace", "view", "out_dtype", "effectful",
+     "no_need_buffer", "invoke", "backward", "example", "range"},
+    {"op", "backward_op", "args", "output", "rule", "infer_meta", "kernel", "data_transform",
+     "support_dygraph_mode"},
+    {"composite", "interfaces", "traits"}};
 const Vocabulary rule_keys{{}, {"func", "param"}};
 const Vocabulary infer_keys{{}, {"func", "param", "spmd_rule"}, {"local_shape", "global_shape"}};
 const Vocabulary kernel_keys{{"data_type", "backend", "layout"}, {"func", "param"}};
@@ -136,8 +137,11 @@ class EntryReader {
     for (const Field& pair : field.fields) pairs.push_back(text(pair.key, ": ", pair.value));
     std::string value = pairs.empty() ? field.value : join(pairs);
     if (field.key == "effectful") value = read_flag(&field, false) ? "true" : "false";
-    at(field.where, [&] { core::set_property(op_, field.key, value); });
-    entry_.properties.push_back({field.key, value, field.where});
+    const bool is_repeated = field.key == "example" && !field.items.empty();
+    for (const std::string& each : is_repeated ? field.items : std::vector{value}) {
+      at(field.where, [&] { core::set_property(op_, field.key, each); });
+      entry_.properties.push_back({field.key, each, field.where});
+    }
   }
 
   void read_rule(const Field& rule) {

@@ -91,6 +91,7 @@ void read_fields(const YAML::Node& mapping, int depth, Field& parent) {
         continue;
       }
       field.value = read_text(pair.second);
+      if (pair.second.IsSequence()) field.items = pair.second.as<std::vector<std::string>>();
       require(field.value.find('\0') == std::string::npos, "it holds a NUL character");
       if (bool flag = false; YAML::convert<bool>::decode(pair.second, flag)) field.flag = flag;
     } catch (const Error& error) {

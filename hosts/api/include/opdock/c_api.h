@@ -288,6 +288,7 @@ typedef struct OpdockKernelInfo {
   const char* label; /* may be empty */
   const char* plugin;
   const char* file;
+  const OpdockSignature* signature; /* as the plugin gave it, but with this header's param_size */
 } OpdockKernelInfo;
 
 enum {
