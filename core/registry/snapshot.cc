@@ -25,10 +25,7 @@ bool has_same_key(const Kernel& a, const Kernel& b) {
 }  // namespace
 
 Op Op::with_only(size_t kernel) const {
-  Op narrowed = *this;
-  narrowed.id = ++last_op_id;
-  narrowed.kernels = {kernels[kernel]};
-  return narrowed;
+  return {snapshot, plugin, source, ++last_op_id, {kernels[kernel]}, handle};
 }
 
 Snapshot::Snapshot(std::vector<RankedPlugin> plugins) : plugins_(std::move(plugins)) {
