@@ -45,6 +45,17 @@ void fields(auto& object, core::KernelManifest& kernel) {
   fields(object, kernel.signature);
 }
 
+void fields(auto& object, core::MappingManifest& mapping) {
+  object("dialect", mapping.dialect);
+  object("type", mapping.type);
+  object("op", mapping.op);
+  object("inputs", mapping.inputs);
+  object("outputs", mapping.outputs);
+  object("attributes", mapping.attributes);
+  object("attribute_tensors", mapping.attribute_tensors);
+  object("gradient_suffix", mapping.gradient_suffix);
+}
+
 void fields(auto& object, Library& library) {
   object("path", library.path);
   object.packed("stamp", library.stamp);
@@ -72,6 +83,7 @@ void fields(auto& object, Report& report) {
   object("abi", manifest.abi_version);
   object("ops", manifest.ops);
   object("kernels", manifest.kernels);
+  object("mappings", manifest.mappings);
   object.packed("devices", manifest.device_types);
 }
 

@@ -10,4 +10,8 @@ namespace opdock::core {
 // Infers the outputs of a call with META arguments, and stores them as OWNED values.
 void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& symbols);
 
+// The same, with the outputs in the context's arena and absent ones marked so. Their `lod_source`
+// is one of `args`' metas. Only within an EpochGuard.
+Values infer(const Op& op, Args args, InferContext& context);
+
 }  // namespace opdock::core

@@ -25,9 +25,15 @@ struct InferContext : OpdockInferContext {
 
   // "6", "?", or the host's name for a symbol.
   std::string text_of(int64_t size) const;
+  // Reads as the tensor's shape in a message: "[batch, 6]".
+  Meta named(const OpdockMetaTensor& tensor) const {
+    return {const_cast<OpdockMetaTensor*>(&tensor), const_cast<InferContext*>(this)};
+  }
 
   Arena& arena;
   Symbols symbols;
+  // Empty, or for each output how many items it gets if it is a list of unknown size.
+  std::span<const size_t> list_sizes;
   // What the plugin's function that is running has said.
   ArenaList<char> rule_text;
   DType data_type;

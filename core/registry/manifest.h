@@ -49,6 +49,22 @@ struct KernelManifest {
   bool operator==(const KernelManifest&) const = default;
 };
 
+// An OpdockMappingDef. Each rename is the name in the schema, and then the foreign one.
+struct MappingManifest {
+  using Renames = std::vector<std::pair<std::string, std::string>>;
+
+  std::string dialect;
+  std::string type;
+  std::string op;  // empty if a function decides
+  Renames inputs;
+  Renames outputs;
+  Renames attributes;
+  Renames attribute_tensors;
+  std::string gradient_suffix;
+
+  bool operator==(const MappingManifest&) const = default;
+};
+
 struct Manifest {
   std::string name;
   std::string version;
@@ -56,6 +72,7 @@ struct Manifest {
   uint32_t abi_version = 0;
   std::vector<OpManifest> ops;
   std::vector<KernelManifest> kernels;
+  std::vector<MappingManifest> mappings;
   std::vector<int32_t> device_types;
 
   bool operator==(const Manifest&) const = default;

@@ -3,6 +3,7 @@
 
 #include <opdock/abi.h>
 #include <opdock/ext/devices.h>
+#include <opdock/ext/mappings.h>
 
 #include <vector>
 
@@ -16,11 +17,12 @@ struct Callback {
   void* user = nullptr;
 };
 
-// Each array lines up with the manifest's ops, kernels or device types.
+// Each array lines up with the manifest's ops, kernels, mappings or device types.
 struct PluginCode {
   std::vector<Callback<OpdockInferFn>> rules;
   std::vector<Callback<OpdockInferFn>> infers;
   std::vector<Callback<OpdockKernelFn>> kernels;
+  std::vector<Callback<OpdockMappingFn>> mappings;
   std::vector<OpdockDeviceDef> devices;
 };
 

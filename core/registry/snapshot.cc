@@ -55,6 +55,7 @@ bool Snapshot::link(std::vector<const RankedPlugin*>& accepted) {
     }
   });
   if (rejected > 0) return false;
+  for (const RankedPlugin* ranked : accepted) add_mappings(*ranked->plugin);
   for (Op& op : std::views::values(ops_)) {
     rank_kernels(op);
     if (!op.definition().invoke.empty()) link_invocation(op);
@@ -121,6 +122,17 @@ void Snapshot::add_kernels(const RankedPlugin& ranked) {
       variant->second.kernels.push_back(kernel);
     }
     op.kernels.push_back(std::move(kernel));
+  }
+}
+
+void Snapshot::add_mappings(const Plugin& plugin) {
+  const std::vector<MappingManifest>& all = plugin.manifest().mappings;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const auto [place, is_new] = mappings_.try_emplace({all[i].dialect, all[i].type}, &plugin, i);
+    if (is_new) continue;
+    conflicts_.push_back({&plugin, false,
+                          text("its mapping of ", all[i].dialect, ' ', all[i].type,
+                               " is shadowed by ", place->second.plugin->file())});
   }
 }
 

@@ -52,6 +52,16 @@ struct Op {
   Op with_only(size_t kernel) const;
 };
 
+struct Mapping {
+  const Plugin* plugin;
+  size_t index;  // in the plugin's manifest
+
+  const MappingManifest& manifest() const { return plugin->manifest().mappings[index]; }
+};
+
+// By dialect and foreign type.
+using Mappings = std::map<std::pair<std::string_view, std::string_view>, Mapping>;
+
 struct RankedPlugin {
   std::shared_ptr<const Plugin> plugin;
   int priority = 0;  // added to that of each of its kernels
@@ -79,6 +89,7 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   const Op* find(std::string_view name) const;
   // Sorted.
   std::vector<std::string_view> op_names() const;
+  const Mappings& mappings() const { return mappings_; }
   // Throws if no plugin serves the device.
   const std::shared_ptr<Backend>& backend(Device device) const;
 
@@ -91,11 +102,13 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   bool link(std::vector<const RankedPlugin*>& accepted);
   void add_definitions(const RankedPlugin& ranked);
   void add_kernels(const RankedPlugin& ranked);
+  void add_mappings(const Plugin& plugin);
   void rank_kernels(Op& op);
   void link_invocation(Op& op) const;
 
   std::vector<RankedPlugin> plugins_;
   std::map<std::string_view, Op> ops_;
+  Mappings mappings_;
   std::vector<std::shared_ptr<Backend>> backends_;
   std::vector<Conflict> conflicts_;
 };

@@ -29,6 +29,7 @@ struct ArgTraits {
   bool is_converted = false;     // support_trans_dtype
   bool skips_transform = false;  // skip_transform
   bool needs_data = true;        // not no_need_buffer
+  bool accepts_unknown = false;  // the op's functions take OPDOCK_INT_UNKNOWN in it
   int slot = no_index;           // for a tensor: its place among a rule's inputs
 };
 

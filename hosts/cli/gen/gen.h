@@ -8,6 +8,8 @@ namespace opdock::cli {
 
 struct GenOptions {
   std::vector<std::string> files;
+  std::vector<std::string> compat_files;  // in the form of op_compat.yaml
+  std::string dialect = "paddle";         // whose ops those rename
   std::string directory;
   std::string name;  // else that of the first file
   std::string version = "0.0.0";

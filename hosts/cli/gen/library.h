@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "hosts/cli/gen/compat.h"
 #include "hosts/cli/gen/entry.h"
 #include "hosts/cli/gen/report.h"
 
@@ -16,6 +17,7 @@ struct Library {
   std::string api_namespace;
   bool is_fused = false;  // only the ops that say support_dygraph_mode have an API
   std::vector<Entry> entries;
+  Compat compat;
 };
 
 // Gives the library the ops of these files, and throws if there are mistakes. Ops that need what

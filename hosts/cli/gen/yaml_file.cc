@@ -112,7 +112,7 @@ void Field::require_no_problems() const {
   for (const Field& field : fields) field.require_no_problems();
 }
 
-std::vector<Field> read_yaml_file(const std::string& path) {
+std::vector<Field> read_yaml_file(const std::string& path, int depth) {
   std::vector<YAML::Node> documents;
   try {
     documents = parse(at({path}, [&] { return read_bytes(path); }));
@@ -131,7 +131,7 @@ std::vector<Field> read_yaml_file(const std::string& path) {
     require_form(document, document.IsSequence() || document.IsNull());
     for (const YAML::Node& item : document) {
       require_form(item, item.IsMap());
-      read_fields(item, 1, ops.emplace_back(Field{.where = locate(path, item.Mark())}));
+      read_fields(item, depth, ops.emplace_back(Field{.where = locate(path, item.Mark())}));
     }
   }
   return ops;

@@ -25,7 +25,7 @@ struct Field {
   void require_no_problems() const;
 };
 
-// Throws a Mistake. Locations point into `path`.
-std::vector<Field> read_yaml_file(const std::string& path);
+// Throws a Mistake. Locations point into `path`. Within an op, mappings may be nested `depth` deep.
+std::vector<Field> read_yaml_file(const std::string& path, int depth = 1);
 
 }  // namespace opdock::gen
