@@ -34,6 +34,7 @@ void fields(auto& object, core::OpManifest& op) {
   object("properties", op.properties);
   object("rule_function", op.rule_function);
   object("infer_function", op.infer_function);
+  object("shard_function", op.shard_function);
 }
 
 void fields(auto& object, core::KernelManifest& kernel) {

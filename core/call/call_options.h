@@ -8,10 +8,13 @@
 
 namespace opdock::core {
 
+struct ShardTable;
+
 struct CallOptions {
   void* stream = nullptr;
   ThreadPool* pool = nullptr;            // else the runtime's
   const Allocator* allocator = nullptr;  // else the runtime's, or the device's own
+  const ShardTable* shards = nullptr;    // of a sharded call; not lent on to its kernel's calls
 };
 
 }  // namespace opdock::core

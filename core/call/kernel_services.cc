@@ -5,6 +5,7 @@
 #include "core/call/call.h"
 #include "core/call/call_context.h"
 #include "core/call/pending_outputs.h"
+#include "core/call/shard_table.h"
 #include "core/error.h"
 #include "core/threads/parallel_for.h"
 
@@ -70,7 +71,9 @@ OpdockError* call_op(OpdockContext* raw, const char* name, const OpdockValue* ar
     Arena& arena = context.arena();
     OpdockValue kept = copy_value(list_value({outputs, output_count}), arena);
     context.defer([kept]() mutable { release_value(kept); });
-    call(*op, {args, arg_count}, items(kept), context.options());
+    CallOptions options = context.options();
+    options.shards = nullptr;
+    call(*op, {args, arg_count}, items(kept), options);
     for (size_t i = 0; i < output_count; ++i) {
       OpdockValue result = copy_value(items(kept)[i], arena);
       if (outputs[i].type == OPDOCK_VALUE_LIST) {
@@ -80,6 +83,17 @@ OpdockError* call_op(OpdockContext* raw, const char* name, const OpdockValue* ar
       }
     }
   });
+}
+
+int32_t get_shard(const OpdockContext* raw, const char* name, size_t item, OpdockShard* shard) {
+  const ShardTable* table = self(raw).options().shards;
+  if (table == nullptr) return 0;
+  for (const ShardTable::Entry& entry : table->entries) {
+    if (entry.item != item || entry.name != name) continue;
+    *shard = entry.shard;
+    return 1;
+  }
+  return 0;
 }
 
 void log(const OpdockContext* raw, int32_t level, const char* message) {
@@ -101,7 +115,7 @@ void fill_kernel_functions(OpdockHost& host) {
   host.allocate_output = allocate_output;
   host.get_state = get_state;
   host.call_op = call_op;
-  host.get_shard = [](const OpdockContext*, const char*, size_t, OpdockShard*) { return 0; };
+  host.get_shard = get_shard;
   host.log = log;
 }
 

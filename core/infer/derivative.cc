@@ -42,6 +42,7 @@ void Derivative::run() {
   };
   // A rule function gives up by itself on a tensor of unknown rank.
   if (std::ranges::none_of(root_.rule_binding.args, is_missing_attribute)) forward_.apply_rule();
+  backward_.root_factors_ = forward_.factors_;
   const bool can_infer = std::ranges::none_of(root_.infer_binding.args, is_missing);
   if (can_infer) {
     forward_.call_infer_function();

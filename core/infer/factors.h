@@ -21,6 +21,8 @@ class Factors {
   // Follows the inputs. It solves products, and ends broadcasting: later matches must be exact.
   void seal();
 
+  // Of any term but an ellipsis; it may be unknown.
+  int64_t size_of(const Term& term) const;
   // Gives the tensor the operand's shape, as far as that is known.
   void set_shape(const Operand& operand, MetaTensor& tensor) const;
   // How an input is to be broadcast, if it is.
@@ -54,7 +56,6 @@ class Factors {
   void bind(Size& size, const Place& place, bool broadcasts, std::string_view factor);
   void solve_products();
   bool solve(const Product& product);
-  int64_t size_of(const Term& term) const;
   std::string describe(const Place& place) const;
   std::string quoted_rule() const;
 

@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "core/host_table.h"
+#include "core/schema/schema.h"
+#include "core/value.h"
 
 namespace opdock::core {
 namespace {
@@ -89,6 +91,16 @@ void fill_infer_functions(OpdockHost& host) {
   };
   host.set_data_type = [](OpdockInferContext* context, OpdockDType dtype) {
     self(context).data_type = dtype;
+  };
+  host.set_attribute = [](OpdockInferContext* context, const char* name, const OpdockValue* value) {
+    return catch_errors([&] {
+      const Schema* schema = self(context).schema;
+      require(schema != nullptr, "only a shard function can set an attribute");
+      const int index = find_by_name(schema->args, name);
+      require(index >= 0 && !schema->args[index].type->is_tensor(), "its shard function sets ",
+              name, ", which is not an attribute");
+      self(context).attributes[index] = copy_value(*value, self(context).arena);
+    });
   };
   host.dim_apply = [](OpdockInferContext* context, int32_t operation, int64_t a, int64_t b,
                       int64_t* result) {

@@ -3,9 +3,13 @@
 
 #include <opdock/meta_tensor.h>
 
+#include <span>
+
 #include "core/arena.h"
 
 namespace opdock::core {
+
+struct Schema;
 
 // The host's arithmetic on its symbols. With none, a symbol equals itself and nothing more is
 // known.
@@ -37,9 +41,12 @@ struct InferContext : OpdockInferContext {
   // What the plugin's function that is running has said.
   ArenaList<char> rule_text;
   DType data_type;
+  // Only for a shard function: the op's schema, and the arguments that set_attribute changes.
+  const Schema* schema = nullptr;
+  std::span<OpdockValue> attributes;
 };
 
-// Puts the functions for rule and infer functions in the host's table.
+// Puts the functions for rule, infer and shard functions in the host's table.
 void fill_infer_functions(OpdockHost& host);
 
 }  // namespace opdock::core

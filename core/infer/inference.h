@@ -17,6 +17,10 @@ class Inference {
   // Takes all the steps, and marks the tensors that a kernel gets broadcast or converted.
   Values run();
 
+  // After run(): the op's rule with its sizes, or for a derivative that of its root. Null if there
+  // is none.
+  const Factors* factors() const { return factors_ != nullptr ? factors_ : root_factors_; }
+
  private:
   // derivation.cc takes some of these steps for the forward of a backward op.
   friend class Derivative;
@@ -49,6 +53,7 @@ class Inference {
   DType data_type_;
   Values outputs_;
   Factors* factors_ = nullptr;  // null without a rule
+  const Factors* root_factors_ = nullptr;
 };
 
 }  // namespace opdock::core

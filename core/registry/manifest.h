@@ -34,6 +34,7 @@ struct OpManifest {
   std::vector<std::pair<std::string, std::string>> properties;
   std::optional<Signature> rule_function;
   std::optional<Signature> infer_function;
+  std::optional<Signature> shard_function;
 
   bool operator==(const OpManifest&) const = default;
 };

@@ -64,6 +64,7 @@ PluginOp bind_functions(OpDefinition definition, const OpManifest& declared, siz
   about([&] { check_shapes_are_defined(op); }, op.name);
   result.rule_binding = bind(declared.rule_function, FunctionRole::rule, "rule");
   result.infer_binding = bind(declared.infer_function, FunctionRole::infer, "infer");
+  result.shard_binding = bind(declared.shard_function, FunctionRole::infer, "shard");
   return result;
 }
 
@@ -102,7 +103,8 @@ std::vector<PluginOp> define_all(const Manifest& manifest) {
   for (size_t i = 0; i < manifest.ops.size(); ++i) {
     std::optional<OpDefinition> variant = inplace_variant(ops[i].definition);
     if (!variant || indices.contains(variant->name)) continue;
-    ops.push_back({std::move(*variant), i, ops[i].rule_binding, ops[i].infer_binding});
+    ops.push_back(
+        {std::move(*variant), i, ops[i].rule_binding, ops[i].infer_binding, ops[i].shard_binding});
   }
   return ops;
 }

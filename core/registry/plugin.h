@@ -29,6 +29,7 @@ struct PluginOp {
   size_t index;  // of the original, in the manifest
   Binding rule_binding;
   Binding infer_binding;
+  Binding shard_binding;
 };
 
 class Plugin {

@@ -98,6 +98,7 @@ int32_t define_op(OpdockRegistrar* registrar, const char* schema) {
     const OpManifest& op = manifest.ops.emplace_back(read_text(schema, "a schema"));
     code.rules.emplace_back();
     code.infers.emplace_back();
+    code.shards.emplace_back();
     registrar->ops.emplace_back(std::string(Scanner(op.schema, "schema").take_name()),
                                 manifest.ops.size() - 1);
   });
@@ -189,6 +190,7 @@ void fill_registration_functions(OpdockHost& host) {
   host.set_property = set_property;
   host.set_rule_function = set_function<&OpManifest::rule_function, &PluginCode::rules>;
   host.set_infer_function = set_function<&OpManifest::infer_function, &PluginCode::infers>;
+  host.set_shard_function = set_function<&OpManifest::shard_function, &PluginCode::shards>;
   host.add_kernel = add_kernel;
 }
 

@@ -21,6 +21,7 @@ struct Callback {
 struct PluginCode {
   std::vector<Callback<OpdockInferFn>> rules;
   std::vector<Callback<OpdockInferFn>> infers;
+  std::vector<Callback<OpdockInferFn>> shards;  // with no function for an op that has none
   std::vector<Callback<OpdockKernelFn>> kernels;
   std::vector<Callback<OpdockMappingFn>> mappings;
   std::vector<OpdockDeviceDef> devices;

@@ -51,6 +51,16 @@ struct DataTypeSource {
   bool as_complex = false;
 };
 
+// One group of `linear`: arguments in which, taken together, the op is linear.
+struct LinearGroup {
+  std::vector<int> args;
+  bool is_per_item = false;  // "each x": every item of the list is a group by itself
+  // "if bias == 0": it holds only while that attribute has that value.
+  int condition_arg = no_index;
+  Value condition_value;
+  std::shared_ptr<const Arena> storage;  // holds what the value points to
+};
+
 // How the backward op's arguments and outputs bind to the op that names it.
 struct Gradient {
   int op = no_index;  // among the plugin's definitions
@@ -81,6 +91,7 @@ struct OpDefinition {
   std::vector<DataTypeSource> data_type;
   std::vector<int> backend;  // arguments that pick the device, first one first
   int layout_arg = no_index;
+  std::vector<LinearGroup> linear;
 
   bool has_rule_function = false;
   bool has_infer_function = false;

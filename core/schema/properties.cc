@@ -150,7 +150,36 @@ class PropertyReader {
     });
   }
 
+  // "x, y; w", "each x", "x if bias == 0"
+  void linear() {
+    do {
+      LinearGroup& group = op_.linear.emplace_back();
+      std::string_view name = scanner_.expect_name("a name");
+      if (name == "each" && find_by_name(op_.schema.args, name) == no_index) {
+        group.is_per_item = true;
+        name = scanner_.expect_name("the name of a list");
+      }
+      group.args.push_back(tensor_arg(name));
+      require(!group.is_per_item || op_.schema.args[group.args[0]].type->is_list, "each needs a ",
+              "list, and ", name, " is not one");
+      while (!group.is_per_item && scanner_.take(",")) group.args.push_back(tensor_arg());
+      if (scanner_.take("if ")) read_condition(group);
+    } while (scanner_.take(";"));
+    scanner_.expect_end();
+  }
+
  private:
+  void read_condition(LinearGroup& group) {
+    const std::string_view name = scanner_.expect_name("an attribute");
+    group.condition_arg = expect_one_of(op_.schema.args, name, "an argument");
+    const Type& type = *op_.schema.args[group.condition_arg].type;
+    require(!type.is_tensor(), "a condition needs an attribute, and ", name, " is a tensor");
+    scanner_.expect("==");
+    const auto storage = std::make_shared<Arena>(64);
+    group.condition_value = parse_literal(scanner_, type, *storage);
+    group.storage = storage;
+  }
+
   template <class ReadItem>
   void each(const ReadItem& read_item) {
     do {
@@ -214,6 +243,7 @@ constexpr std::array properties{
     Property{"intermediate", &PropertyReader::intermediate},
     Property{"invoke", &PropertyReader::invoke},
     Property{"layout", &PropertyReader::layout},
+    Property{"linear", &PropertyReader::linear},
     Property{"no_need_buffer", &PropertyReader::no_need_buffer},
     Property{"optional", &PropertyReader::optional},
     Property{"out_dtype", &PropertyReader::out_dtype},

@@ -15,6 +15,8 @@ namespace opdock::core {
 namespace {
 
 constexpr int32_t ellipsis = 0;
+constexpr std::array<std::string_view, 8> reducer_names{"",    "sum", "mean", "prod",
+                                                        "max", "min", "any",  "all"};
 
 class RuleParser {
  public:
@@ -93,6 +95,7 @@ class RuleParser {
     const bool broadcasts = scanner_.take("#");
     is_whole |= scanner_.take("!");
     const bool is_found = scanner_.take("?");
+    const bool needs_offset = scanner_.take("@");
 
     const std::string_view name = scanner_.take("...") ? "..." : scanner_.take_word();
     if (name.empty()) scanner_.fail_expecting("a factor");
@@ -105,6 +108,7 @@ class RuleParser {
     factor.is_in_input |= !in_outputs_;
     factor.is_whole |= is_whole;
     factor.is_found |= is_found;
+    factor.needs_offset |= needs_offset;
     require(!is_found || !factor.is_in_input, "the rule has ?", name, ", but an input gives it");
     return {index == ellipsis ? Term::Kind::ellipsis : Term::Kind::factor, broadcasts, index};
   }
@@ -120,11 +124,9 @@ class RuleParser {
 
   // sum k j
   void reduction() {
-    static constexpr std::array<std::string_view, 8> names{"",    "sum", "mean", "prod",
-                                                           "max", "min", "any",  "all"};
     const std::string_view word = scanner_.expect_name("a reducer");
-    const auto* found = std::ranges::find(names, word);
-    require(found != names.end(), "the rule has the reducer ", word,
+    const auto* found = std::ranges::find(reducer_names, word);
+    require(found != reducer_names.end(), "the rule has the reducer ", word,
             "; there are sum, mean, prod, max, min, any and all");
     while (!scanner_.at_end() && scanner_.peek() != ';') {
       const std::string_view name = scanner_.take("...") ? "..." : scanner_.take_word();
@@ -132,7 +134,7 @@ class RuleParser {
       const int32_t index = find_or_add(name);
       Factor& factor = factors_.items()[index];
       require(factor.is_in_input, "the rule reduces ", name, ", which is in no input");
-      factor.reducer = static_cast<Reducer>(found - names.begin());
+      factor.reducer = static_cast<Reducer>(found - reducer_names.begin());
       scanner_.take(",");
     }
   }
@@ -161,6 +163,8 @@ class RuleParser {
 };
 
 }  // namespace
+
+std::string_view name_of(Reducer reducer) { return reducer_names[static_cast<size_t>(reducer)]; }
 
 Rule parse_rule(std::string_view text, size_t input_count, size_t output_count, Arena& arena) {
   return RuleParser(text, arena).parse(input_count, output_count);

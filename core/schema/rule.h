@@ -11,10 +11,14 @@ namespace opdock::core {
 
 enum class Reducer : uint8_t { none, sum, mean, prod, max, min, any, all };
 
+// "sum", and nothing for none.
+std::string_view name_of(Reducer reducer);
+
 struct Factor {
   std::string_view name;
-  bool is_whole = false;  // !c
-  bool is_found = false;  // ?n
+  bool is_whole = false;      // !c
+  bool is_found = false;      // ?n
+  bool needs_offset = false;  // @v
   bool is_in_input = false;
   Reducer reducer = Reducer::none;
 };

@@ -20,11 +20,11 @@ struct Vocabulary {
 
 const Vocabulary op_keys{
     {"doc", "forward", "optional", "intermediate", "inplace", "view", "out_dtype", "effectful",
-     "no_need_buffer", "invoke", "backward", "example", "range"},
-    {"op", "backward_op", "args", "output", "rule", "infer_meta", "kernel", "data_transform",
-     "support_dygraph_mode"},
+     "no_need_buffer", "invoke", "backward", "linear", "example", "range"},
+    {"op", "backward_op", "args", "output", "rule", "infer_meta", "shard", "kernel",
+     "data_transform", "support_dygraph_mode"},
     {"composite", "interfaces", "traits"}};
-const Vocabulary rule_keys{{}, {"func", "param"}};
+const Vocabulary function_keys{{}, {"func", "param"}};
 const Vocabulary infer_keys{{}, {"func", "param", "spmd_rule"}, {"local_shape", "global_shape"}};
 const Vocabulary kernel_keys{{"data_type", "backend", "layout"}, {"func", "param"}};
 const Vocabulary transform_keys{{"skip_transform", "support_trans_dtype"}};
@@ -104,6 +104,7 @@ class EntryReader {
     read_properties(yaml, op_keys);
     if (const Field* rule = yaml.find("rule")) read_rule(*rule);
     if (const Field* infer = yaml.find("infer_meta")) read_infer(*infer);
+    if (const Field* shard = yaml.find("shard")) entry_.shard = read_function(*shard);
     if (const Field* kernel = yaml.find("kernel")) read_kernels(*kernel);
     if (const Field* transform = yaml.find("data_transform")) {
       read_properties(*transform, transform_keys);
@@ -146,8 +147,12 @@ class EntryReader {
 
   void read_rule(const Field& rule) {
     if (rule.fields.empty()) return set_property(rule);
-    read_properties(rule, rule_keys);
-    entry_.rule = {read_name(expect(rule, "func", "NAME")), read_args(rule.find("param"))};
+    entry_.rule = read_function(rule);
+  }
+
+  Function read_function(const Field& mapping) {
+    read_properties(mapping, function_keys);
+    return {read_name(expect(mapping, "func", "NAME")), read_args(mapping.find("param"))};
   }
 
   void read_infer(const Field& infer) {

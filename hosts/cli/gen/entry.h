@@ -33,6 +33,7 @@ struct Entry {
   std::vector<Property> properties;
   std::optional<Function> rule;
   std::optional<Function> infer;
+  std::optional<Function> shard;
   std::vector<Function> kernels;
   bool has_api = false;
 

@@ -58,14 +58,21 @@ Prototype rule_prototype(const Entry& entry, const Function& rule) {
   return prototype;
 }
 
-Prototype infer_prototype(const Entry& entry, const Function& infer) {
-  Prototype prototype(infer.name, "opdock::InferContext&", "ctx");
-  prototype.add_args(entry.op, infer);
+Prototype with_args_and_outputs(Prototype prototype, const Entry& entry, const Function& function) {
+  prototype.add_args(entry.op, function);
   for (const core::Output& output : entry.op.schema.outputs) {
     prototype.add(output.is_list ? "opdock::List<opdock::MetaOut>" : "opdock::MetaOut",
                   output.name);
   }
   return prototype;
+}
+
+Prototype infer_prototype(const Entry& entry, const Function& infer) {
+  return with_args_and_outputs({infer.name, "opdock::InferContext&", "ctx"}, entry, infer);
+}
+
+Prototype shard_prototype(const Entry& entry, const Function& shard) {
+  return with_args_and_outputs({shard.name, "opdock::ShardWriter&", "shard"}, entry, shard);
 }
 
 Prototype kernels_prototype(const Function& kernel) {
@@ -76,6 +83,7 @@ std::vector<Prototype> prototypes(const Entry& entry) {
   std::vector<Prototype> result;
   if (entry.rule) result.push_back(rule_prototype(entry, *entry.rule));
   if (entry.infer) result.push_back(infer_prototype(entry, *entry.infer));
+  if (entry.shard) result.push_back(shard_prototype(entry, *entry.shard));
   for (const Function& kernel : entry.kernels) result.push_back(kernels_prototype(kernel));
   return result;
 }
@@ -120,6 +128,7 @@ std::string write_op(const Entry& entry, std::string_view name_space, const Over
   };
   if (entry.rule) set("  op.rule", rule_prototype(entry, *entry.rule), *entry.rule);
   if (entry.infer) set("  op.infer", infer_prototype(entry, *entry.infer), *entry.infer);
+  if (entry.shard) set("  op.shard", shard_prototype(entry, *entry.shard), *entry.shard);
   for (const Function& kernel : entry.kernels) {
     code += wrap_call(
         "  opdock::KernelSet::collect",
