@@ -1,0 +1,102 @@
+"""A call as a node of an engine's graph: its attributes, as hosts/graph reads them.
+
+Saved ONNX models and JAX exports hold this format, so it may grow but never change.
+docs/onnx-runtime.md defines it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from opdock._attributes import CPU, CUDA, dtype_name, parse_device
+from opdock._errors import Error, raise_about
+from opdock._schema import OpInfo
+
+DOMAIN = "ai.opdock"
+OPSET = 1
+
+Attribute = int | float | str | list[int] | list[float]
+_Number = bool | int | float | complex
+
+# TensorProto.DataType
+_DTYPE_CODES = {
+    **{"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7},
+    **{"bool": 9, "float16": 10, "float64": 11, "uint32": 12, "uint64": 13},
+    **{"complex64": 14, "complex128": 15, "bfloat16": 16},
+}
+
+
+def encode_attributes(info: OpInfo, values: Mapping[str, Any]) -> dict[str, Attribute]:
+    """`values` are by the schema's names. Those that are None keep their defaults."""
+    encoded: dict[str, Attribute] = {}
+    for arg in info.args:
+        if arg.is_tensor or (value := values.get(arg.name)) is None:
+            continue
+        try:
+            if arg.type_name == "str[]":
+                encoded[arg.name] = len(value)
+                encoded |= {f"{arg.name}.{i}": _string(item) for i, item in enumerate(value)}
+            else:
+                encoded[arg.name] = _encode(arg.type_name, value)
+        except (Error, TypeError, ValueError) as error:
+            raise_about(f"{info.name}: {arg.name}", error)
+    return encoded
+
+
+def layout_attributes(
+    inputs: Sequence[str], outputs: Sequence[str], scalars: Sequence[int] = ()
+) -> dict[str, Attribute]:
+    """From the schema's name for each input and output, and the positions of inputs of rank 0."""
+    names: dict[str, Attribute] = {
+        "opdock.inputs": " ".join(inputs),
+        "opdock.outputs": " ".join(outputs),
+    }
+    return names | ({"opdock.scalars": list(scalars)} if scalars else {})
+
+
+def _encode(type_name: str, value: Any) -> Attribute:
+    if type_name == "str":
+        return _string(value)
+    if type_name == "DataType":
+        return _DTYPE_CODES[dtype_name(value)]
+    if type_name == "Place":
+        kind, index = parse_device(value)
+        return "cpu" if kind == CPU else f"{'cuda' if kind == CUDA else f'device{kind}'}:{index}"
+
+    value = value.tolist() if hasattr(value, "tolist") else value
+    is_list = type_name.endswith("[]") or type_name == "IntArray"
+    items = value if is_list and isinstance(value, Iterable) else [value]
+    numbers: list[Any] = [_number(type_name.removesuffix("[]"), item) for item in items]
+    if numbers and (all(type(n) is int for n in numbers) or all(map(_is_float32, numbers))):
+        return numbers if is_list else numbers[0]
+    return " ".join(map(_word, numbers))
+
+
+def _string(value: object) -> str:
+    if not isinstance(value, str):
+        raise Error(f"expected a string, but got {type(value).__name__}")
+    return value
+
+
+def _number(type_name: str, value: Any) -> _Number:
+    value = value.item() if hasattr(value, "item") else value
+    if type_name in ("float", "double"):
+        return float(value)
+    if type_name in ("Scalar", "Scalar(float)", "Scalar(double)") and isinstance(value, _Number):
+        return value
+    return int(operator.index(value))
+
+
+def _is_float32(number: _Number) -> bool:
+    import numpy
+
+    with numpy.errstate(over="ignore"):
+        return isinstance(number, float) and float(numpy.float32(number)) == number
+
+
+def _word(number: _Number) -> str:
+    if isinstance(number, complex):
+        return f"({number.real!r},{number.imag!r})"
+    return repr(number).lower()
