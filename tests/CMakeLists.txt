@@ -3,6 +3,8 @@ include(GoogleTest)
 
 # Built by `./dev bench`; each compiled benchmark adds itself as a dependency.
 add_custom_target(benchmarks)
+# All that ctest runs, which is all that a build with sanitizers needs.
+add_custom_target(cpp_tests)
 
 # opdock_add_test(NAME SOURCES file... LIBRARIES target...)
 function(opdock_add_test name)
@@ -12,6 +14,7 @@ function(opdock_add_test name)
   # Optimising the tests' own code would take longer than running it.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  add_dependencies(cpp_tests ${name})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 

@@ -7,6 +7,7 @@ Each command first brings what it needs of the environment and the build up to d
   test [PYTEST_ARGUMENT...]      run ctest and pytest; with arguments, only pytest
   test --sanitize asan|tsan [CTEST_ARGUMENT...]
                                  run ctest on a build with sanitizers
+  fuzz [PARSER...] [-OPTION...]  run the libFuzzer targets of tests/fuzz, for 5 minutes each
   lint [--fix] [PATH...]         run clang-format, clang-tidy, ruff and mypy
   bench [NAME [ARGUMENT...]]     run tests/benchmarks/NAME.py, or every benchmark
   package                        write a binary archive to .dev/packages
@@ -40,7 +41,7 @@ def test(arguments: list[str]) -> None:
     if arguments[:1] == ["--sanitize"]:
         if arguments[1:2] not in (["asan"], ["tsan"]):
             raise DevError("--sanitize takes asan or tsan")
-        tree = _ready_tree(arguments[1])
+        tree = _ready_tree(arguments[1], "cpp_tests")
         _require_success([] if _ctest(tree, arguments[2:]) else ["ctest"])
         return
     tree = _ready_tree()
@@ -48,6 +49,28 @@ def test(arguments: list[str]) -> None:
         become(["pytest", *arguments], tree.variables())
     results = {"ctest": _ctest(tree, []), "pytest": _succeeds(tree, "pytest", "tests")}
     _require_success([name for name, passed in results.items() if not passed])
+
+
+def fuzz(arguments: list[str]) -> None:
+    corpus = ROOT / "tests/fuzz/corpus"
+    known = sorted(folder.name for folder in corpus.iterdir())
+    options = [word for word in arguments if word.startswith("-")]
+    parsers = [word for word in arguments if word not in options] or known
+    if unknown := [parser for parser in parsers if parser not in known]:
+        raise DevError(f"no fuzzer {unknown[0]}; there are: {', '.join(known)}")
+    tree = _ready_tree("fuzz", *(f"fuzz_{parser}" for parser in parsers))
+
+    def survives(parser: str) -> bool:
+        grown = STATE / "fuzz" / parser
+        grown.mkdir(parents=True, exist_ok=True)
+        defaults = [
+            *("-max_total_time=300", "-timeout=10", "-verbosity=0", "-print_funcs=0", "-print_final_stats=1"),
+            *(f"-dict={corpus.with_name('tokens.dict')}", f"-artifact_prefix={grown}-"),
+        ]
+        program = tree.directory / f"tests/fuzz/fuzz_{parser}"
+        return _succeeds(tree, program, *defaults, *options, grown, corpus / parser)
+
+    _require_success([parser for parser in parsers if not survives(parser)])
 
 
 def lint(arguments: list[str]) -> None:
@@ -85,6 +108,7 @@ _COMMANDS = {
     "demo": demo,
     "build": build,
     "test": test,
+    "fuzz": fuzz,
     "lint": lint,
     "bench": bench,
     "package": package,
@@ -109,10 +133,10 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _ready_tree(preset: str = "release") -> BuildTree:
+def _ready_tree(preset: str = "release", *targets: str) -> BuildTree:
     environment.update("build", "package", "test")
     tree = BuildTree(preset)
-    tree.build()
+    tree.build(*targets)
     return tree
 
 

@@ -1,0 +1,19 @@
+find_package(Boost CONFIG REQUIRED)
+
+add_library(fuzz_targets STATIC
+  equation_target.cc manifest_target.cc npy_target.cc schema_targets.cc
+  ${PROJECT_SOURCE_DIR}/hosts/cli/npy.cc ${PROJECT_SOURCE_DIR}/hosts/cli/npy_header.cc)
+target_link_libraries(fuzz_targets PUBLIC opdock_plugin_files opdock_einsum opdock::opdock)
+target_compile_options(fuzz_targets PRIVATE $<$<CONFIG:Release>:-O0>)
+
+opdock_add_test(corpus_test SOURCES corpus_test.cc LIBRARIES fuzz_targets)
+target_compile_definitions(corpus_test PRIVATE CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/corpus")
+
+# Each folder of the corpus has a fuzzer, which only the preset `fuzz` can link.
+file(GLOB parsers RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/corpus" corpus/*)
+foreach(parser IN LISTS parsers)
+  add_executable(fuzz_${parser} EXCLUDE_FROM_ALL entry.cc)
+  target_compile_definitions(fuzz_${parser} PRIVATE OPDOCK_FUZZ_TARGET=${parser})
+  target_link_libraries(fuzz_${parser} PRIVATE fuzz_targets)
+  target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)
+endforeach()

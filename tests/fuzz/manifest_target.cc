@@ -1,0 +1,38 @@
+// A manifest as the cache stores it, and all that the core parses and links from one.
+
+#include <boost/property_tree/json_parser/error.hpp>
+
+#include "core/registry/snapshot.h"
+#include "loader/report.h"
+#include "tests/fuzz/targets.h"
+
+namespace opdock::fuzz {
+namespace {
+
+// With a true digest, or else every change would be turned away at the door.
+loader::Report read_report(std::string_view object) {
+  try {
+    const auto report = loader::from_json(
+        text(R"({"digest":")", loader::digest(object), R"(","report":)", object, "}\n"));
+    if (report) return *report;
+  } catch (const boost::property_tree::json_parser::json_parser_error& error) {
+    fail(ErrorCode::invalid_argument, error.what());
+  }
+  throw std::logic_error("a report with a true digest is read");
+}
+
+}  // namespace
+
+void manifest(std::string_view input) {
+  const loader::Report report = read_report(input);
+  const auto again = loader::from_json(loader::to_json(report));
+  expect(again && again->manifest == report.manifest, "a manifest survives the cache");
+
+  const auto plugin = std::make_shared<core::Plugin>(report.manifest, "fuzz.so", nullptr);
+  const core::Snapshot snapshot({{plugin}});
+  for (const std::string_view name : snapshot.op_names()) {
+    expect(snapshot.find(name) != nullptr, "an op that is listed is found");
+  }
+}
+
+}  // namespace opdock::fuzz
