@@ -1,0 +1,33 @@
+"""How pip builds opdock: with scikit-build-core, and the environment that ./dev installs."""
+
+from __future__ import annotations
+
+import os
+import platform
+from typing import Mapping
+
+from scikit_build_core import build
+from scikit_build_core.build import build_sdist as build_sdist
+from scikit_build_core.build import (
+    prepare_metadata_for_build_wheel as prepare_metadata_for_build_wheel,
+)
+
+from dev import environment
+from dev.checkout import PREFIX
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: Mapping[str, list[str] | str] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    environment.update("build", "package")
+    variables = environment.variables()
+    os.environ.clear()
+    os.environ.update(
+        variables,
+        CMAKE_EXECUTABLE=str(PREFIX / "bin/cmake"),
+        # The glibc of the environment's sysroot; every other library is bundled.
+        _PYTHON_HOST_PLATFORM=f"manylinux_2_28_{platform.machine()}",
+    )
+    return build.build_wheel(wheel_directory, dict(config_settings or {}), metadata_directory)
