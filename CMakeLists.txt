@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(opdock VERSION 0.1.0 DESCRIPTION "An SDK for tensor operators" LANGUAGES C CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(opdock VERSION ${version} DESCRIPTION "An SDK for tensor operators" LANGUAGES C CXX)
 
 option(OPDOCK_BUILD_TESTS "Build the tests, samples and benchmarks" OFF)
 set(OPDOCK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")

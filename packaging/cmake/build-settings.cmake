@@ -27,9 +27,18 @@ endif()
 set(OPDOCK_STAGE "${PROJECT_BINARY_DIR}/stage")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
+# Where a folder of the stage is installed. In a wheel the prefix is the Python package itself.
+function(opdock_installed_folder folder result)
+  if(SKBUILD)
+    string(REGEX REPLACE "^python/opdock" "." folder "${folder}")
+  endif()
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
 # Installs files to a folder of the prefix, and links them into the stage.
 function(opdock_install_files destination)
-  install(FILES ${ARGN} DESTINATION "${destination}")
+  opdock_installed_folder("${destination}" installed)
+  install(FILES ${ARGN} DESTINATION "${installed}")
   file(MAKE_DIRECTORY "${OPDOCK_STAGE}/${destination}")
   foreach(file IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH file)
@@ -45,6 +54,9 @@ function(opdock_install_target target destination)
   set_target_properties(${target} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "${OPDOCK_STAGE}/${destination}"
     LIBRARY_OUTPUT_DIRECTORY "${OPDOCK_STAGE}/${destination}"
-    INSTALL_RPATH "$ORIGIN/${to_lib}")
-  install(TARGETS ${target} ${ARGN} DESTINATION "${destination}")
+    INSTALL_RPATH "$ORIGIN/${to_lib}"
+    # Otherwise CMake pads the path with empty entries, which stand for the working directory.
+    BUILD_WITH_INSTALL_RPATH ON)
+  opdock_installed_folder("${destination}" installed)
+  install(TARGETS ${target} ${ARGN} DESTINATION "${installed}")
 endfunction()

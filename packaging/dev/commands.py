@@ -10,19 +10,20 @@ Each command first brings what it needs of the environment and the build up to d
   fuzz [PARSER...] [-OPTION...]  run the libFuzzer targets of tests/fuzz, for 5 minutes each
   lint [--fix] [PATH...]         run clang-format, clang-tidy, ruff and mypy
   bench [NAME [ARGUMENT...]]     run tests/benchmarks/NAME.py, or every benchmark
-  package                        write a binary archive to .dev/packages
+  package                        write a binary archive and a wheel to .dev/packages
   exec COMMAND...                run a command with the built opdock on its paths
 """
 
 from __future__ import annotations
 
+import shutil
 import subprocess
 from pathlib import Path
 
 from dev import environment, linters
 from dev.build_tree import BuildTree
 from dev.checkout import ROOT, STATE
-from dev.process import DevError, become, say
+from dev.process import DevError, become, run_step, say
 
 
 def demo(arguments: list[str]) -> None:
@@ -93,9 +94,19 @@ def bench(arguments: list[str]) -> None:
 
 
 def package(arguments: list[str]) -> None:
-    tree = _ready_tree()
-    config = tree.directory / "CPackConfig.cmake"
-    become(["cpack", "--config", config, "-B", STATE / "packages", *arguments], tree.variables())
+    if arguments:
+        raise DevError("package takes no arguments")
+    environment.update("build", "package")
+    tree = BuildTree()
+    tree.build()
+    folder = STATE / "packages"
+    archive: list[str | Path] = ["cpack", "--config", tree.directory / "CPackConfig.cmake"]
+    archive += ["-B", folder, f"-DCPACK_PRE_BUILD_SCRIPTS={ROOT}/packaging/cmake/bundle.cmake"]
+    run_step(archive, environment.variables())
+    shutil.rmtree(folder / "_CPack_Packages")
+    options = ["--no-deps", "--no-build-isolation", "--verbose", f"--wheel-dir={folder}"]
+    run_step(["python", "-m", "pip", "wheel", *options, ROOT], environment.variables())
+    say(f"the archive and the wheel are in {folder}")
 
 
 def execute(arguments: list[str]) -> None:

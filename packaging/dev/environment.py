@@ -58,10 +58,10 @@ def variables() -> dict[str, str]:
     """The caller's environment variables, with our tools first on PATH."""
     kept = {name: value for name, value in os.environ.items() if name not in _FOREIGN_VARIABLES}
     return {
+        "CCACHE_DIR": str(SHARED_STATE / "ccache"),
         **kept,
         "PATH": os.pathsep.join([str(PREFIX / "bin"), *os.get_exec_path()]),
         "PYTHONNOUSERSITE": "1",
-        "CCACHE_DIR": str(SHARED_STATE / "ccache"),
     }
 
 
