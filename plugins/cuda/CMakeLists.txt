@@ -3,10 +3,15 @@ if(NOT OPDOCK_HAS_CUDA)
   return()
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc *.cu)
-opdock_add_plugin(cuda SOURCES ${sources})
-target_include_directories(cuda PRIVATE "${PROJECT_SOURCE_DIR}/plugins")
-target_link_libraries(cuda PRIVATE opdock_einsum opdock_cuda_runtime ${CMAKE_DL_LIBS})
-# The host code only queues work.
-target_compile_options(cuda PRIVATE $<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O2>)
+# What g++ compiles is kept apart, as the tests link it to an emulated GPU too.
+file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cc)
+add_library(cuda_host_code OBJECT ${host_sources})
+target_include_directories(cuda_host_code PUBLIC "${PROJECT_SOURCE_DIR}/plugins")
+target_link_libraries(cuda_host_code PUBLIC opdock_einsum CUDA::toolkit ${CMAKE_DL_LIBS})
+# It only queues work.
+target_compile_options(cuda_host_code PRIVATE $<$<CONFIG:Release>:-O2>)
+
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS *.cu)
+opdock_add_plugin(cuda SOURCES ${device_sources})
+target_link_libraries(cuda PRIVATE cuda_host_code opdock_cuda_runtime)
 opdock_install_target(cuda lib/opdock/plugins)

@@ -1,10 +1,10 @@
+#include "common/coefficients.h"
 #include "standard/elements.h"
 #include "standard/loops/copy.h"
 #include "standard/loops/map.h"
 #include "standard/loops/reduce.h"
 #include "standard_ops.h"
 
-#include <cmath>
 #include <optional>
 
 namespace standard_ops {
@@ -100,15 +100,6 @@ void divide_grad(Context& ctx, StridedIn<T> y, StridedIn<T> out, StridedIn<T> ou
   };
   if (x_grad) map(ctx, of_x, *x_grad, y, out_grad);
   if (y_grad) map(ctx, of_y, *y_grad, y, out, out_grad);
-}
-
-// The result of scale has the dtype of x, so a coefficient must not need another.
-void check_coefficient(const char* name, Scalar coefficient, DType dtype) {
-  const auto value = coefficient.to<Complex128>();
-  require(dtype.is_complex() || value.imag() == 0, name, " is complex, but x is ", dtype,
-          "; cast x first");
-  require(!dtype.is_integer() || std::fmod(value.real(), 1) == 0, name, " is ", value.real(),
-          ", but x is ", dtype, "; cast x first");
 }
 
 template <class T>

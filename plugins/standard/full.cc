@@ -1,32 +1,15 @@
+#include "common/coefficients.h"
 #include "standard/loops/parallel.h"
 #include "standard_ops.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
-#include <utility>
 
 namespace standard_ops {
 namespace {
 
-// Whether T, an integer, holds the value once its fraction is dropped.
-template <class T>
-bool is_in_range(Scalar value) {
-  using Limits = std::numeric_limits<T>;
-  if (value.is_integer()) return std::in_range<T>(value.to<int64_t>());
-  const double whole = std::trunc(value.to<double>());
-  return whole >= Limits::min() && whole < std::ldexp(1.0, Limits::digits);
-}
-
 template <class T>
 void full(Context& ctx, Scalar value, Out<T> out) {
-  require(is_complex<T> || value.to<Complex128>().imag() == 0, "value is complex, but dtype is ",
-          out.dtype());
-  if constexpr (dtype_of<T>().is_integer()) {
-    require(is_in_range<T>(value), "value ", value.to<double>(), " is out of range for ",
-            out.dtype());
-  }
-  const T element = value.to<T>();
+  const T element = fill_value<T>(value);
   parallel_items(ctx, out.numel(), 1, [&](int64_t begin, int64_t end) {
     std::fill(out.data() + begin, out.data() + end, element);
   });

@@ -98,6 +98,20 @@ inline Grid grid_for(int64_t count, unsigned threads = 256) {
   return {static_cast<unsigned>(blocks < INT32_MAX ? blocks : INT32_MAX), threads};
 }
 
+#ifdef __CUDACC__
+// Queues a __global__ function, and throws if that fails. An empty grid is fine.
+template <class... Params, class... Args>
+void launch(cudaStream_t stream, void (*kernel)(Params...), const Grid& grid, Args&&... args) {
+  if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return;
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid.blocks;
+  config.blockDim = grid.threads;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = stream;
+  check(cudaLaunchKernelEx(&config, kernel, std::forward<Args>(args)...), "launching a kernel");
+}
+#endif
+
 // A CUDA kernel's first parameter. The call's GPU is the current one until the kernel returns. A
 // kernel queues its work on stream() and does not wait for it; scratch memory lasts until that work
 // is done.
@@ -119,17 +133,9 @@ class Context : public DeviceContext<OPDOCK_DEVICE_CUDA> {
   }
 
 #ifdef __CUDACC__
-  // Queues a __global__ function on the stream, and throws if that fails. An empty grid is fine.
   template <class... Params, class... Args>
   void launch(void (*kernel)(Params...), const Grid& grid, Args&&... args) const {
-    if (grid.blocks.x == 0 || grid.blocks.y == 0 || grid.blocks.z == 0) return;
-    cudaLaunchConfig_t config{};
-    config.gridDim = grid.blocks;
-    config.blockDim = grid.threads;
-    config.dynamicSmemBytes = grid.shared_bytes;
-    config.stream = stream();
-    cuda::check(cudaLaunchKernelEx(&config, kernel, std::forward<Args>(args)...),
-                "launching a kernel");
+    cuda::launch(stream(), kernel, grid, std::forward<Args>(args)...);
   }
 #endif
 
