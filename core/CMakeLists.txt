@@ -38,12 +38,22 @@ add_library(opdock_core STATIC
   call/prepared_call.cc
   call/transfer.cc
   call/workspace.cc
+  collective/blocks.cc
+  collective/collectives.cc
+  collective/extension.cc
+  collective/grouping.cc
+  collective/link.cc
+  collective/note.cc
+  collective/recipe.cc
+  collective/turn.cc
+  collective/world.cc
   infer/data_type.cc
   infer/derivative.cc
   infer/factors.cc
   infer/infer_context.cc
   infer/inference.cc
   infer/meta_tensor.cc
+  infer/replica_sharding.cc
   memory/allocator.cc
   memory/backend.cc
   memory/cpu_copy.cc

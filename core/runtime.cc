@@ -2,12 +2,19 @@
 
 #include <glog/logging.h>
 
+#include "core/collective/world.h"
 #include "core/threads/fork_safety.h"
 
 namespace opdock::core {
 
 Runtime::Runtime(std::unique_ptr<ThreadPool> pool, Allocator allocator, LogSink sink)
-    : pool_(std::move(pool)), allocator_(allocator), sink_(std::move(sink)), registry_(*this) {}
+    : pool_(std::move(pool)),
+      allocator_(allocator),
+      sink_(std::move(sink)),
+      world_(std::make_unique<World>(*this)),
+      registry_(*this) {}
+
+Runtime::~Runtime() = default;
 
 void Runtime::log(LogLevel level, const std::string& message) const {
   VLOG(1) << message;

@@ -86,6 +86,7 @@ void fields(auto& object, Report& report) {
   object("kernels", manifest.kernels);
   object("mappings", manifest.mappings);
   object.packed("devices", manifest.device_types);
+  object.packed("communicators", manifest.communicators);
 }
 
 using Properties = std::vector<std::pair<std::string, std::string>>;

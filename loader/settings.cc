@@ -56,10 +56,12 @@ Source installation_directory() {
   // Those who can replace libopdock.so have no need of a plugin.
   struct stat status;
   const bool is_shared = stat(own_file.c_str(), &status) == 0 && check_writers(own_file, status);
-  return {own_file.parent_path() / "opdock/plugins", "the installation", false, is_shared};
+  return {installed_path("opdock/plugins"), "the installation", false, is_shared};
 }
 
 }  // namespace
+
+fs::path installed_path(const char* relative) { return own_file.parent_path() / relative; }
 
 std::string absolute_path(const std::string& path) {
   require(!path.empty(), "a plugin's path is empty");

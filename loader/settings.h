@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <span>
@@ -39,6 +40,9 @@ struct Settings {
 // The host's directories, then, unless `isolated`, those of the environment, the configuration
 // file, the user and the installation. Threads come from OPDOCK_NUM_THREADS, else from that file.
 Settings read_settings(std::span<const char* const> host_directories, bool isolated);
+
+// A path within the installation's lib/, where libopdock.so is.
+std::filesystem::path installed_path(const char* relative);
 
 // Against the working directory as it is now. Links stay, as they may later point elsewhere.
 std::string absolute_path(const std::string& path);

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from ranks import Ranks, mpirun_command
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("OPDOCK_BUILD_DIR", ROOT / ".dev/build"))
@@ -97,3 +98,46 @@ def build_plugin(cli, tmp_path_factory):
         return plugin
 
     return build
+
+
+@pytest.fixture(scope="session")
+def mpirun(stage):
+    """mpirun(4, program, *arguments) runs a job, and gives the CompletedProcess.
+
+    The job must succeed unless `check` is false. `env` adds to the environment.
+    """
+    if not shutil.which("mpirun") or not (stage / "lib/opdock/communicators/mpi.so").exists():
+        pytest.skip("Open MPI is missing, or the build has left out the mpi plugin")
+
+    def run(count, *command, env=None, check=True):
+        result = subprocess.run(
+            [*mpirun_command(count), *map(str, command)],
+            env={"OPDOCK_NUM_THREADS": "1", **os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert result.returncode == 0 or not check, result.stdout + result.stderr
+        return result
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def ranks(mpirun, tmp_path_factory):
+    """ranks(4)(function, *args) calls a top-level function on 4 ranks, and gives their results.
+
+    The processes have called dist.init(), and serve the whole session. They import the function's
+    module, so keep engines out of its imports. Arguments and results are pickled.
+    """
+    pools = {}
+
+    def pool(count):
+        if count not in pools:
+            pools[count] = Ranks(count, tmp_path_factory.mktemp("ranks"))
+        return pools[count]
+
+    yield pool
+    for each in pools.values():
+        each.close()

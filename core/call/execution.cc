@@ -135,6 +135,7 @@ class Execution {
     }
     const OpdockTensor inferred = described(output);
     view->layout = inferred.layout;
+    view->replica_sharding = inferred.replica_sharding;
     view->lod = inferred.lod;
     view->lod_levels = inferred.lod_levels;
     return *view;

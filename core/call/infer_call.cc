@@ -72,6 +72,7 @@ void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& sym
     check_arguments(op->definition(), bound, OPDOCK_VALUE_META);
     const Values metas = to_metas(bound, workspace.scratch);
     InferContext context(workspace.scratch, symbols);
+    context.world = &handle.runtime->world();
     const Values inferred = Inference(*op->plugin, *op->source, metas, context).run();
     require(outputs.size() == inferred.size(), "it has ", inferred.size(),
             " outputs, but the call has room for ", outputs.size());

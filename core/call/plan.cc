@@ -4,8 +4,10 @@
 
 #include "core/call/arguments.h"
 #include "core/call/kernel_choice.h"
+#include "core/collective/collectives.h"
 #include "core/error.h"
 #include "core/infer/inference.h"
+#include "core/infer/replica_sharding.h"
 
 namespace opdock::core {
 namespace {
@@ -20,10 +22,12 @@ class Planner {
         outputs_(outputs),
         storage_(storage),
         scratch_(scratch),
+        context_(scratch),
         first_input_(scratch.make_array<int>(args.size())),
         input_metas_(scratch),
         input_plans_(scratch),
         output_plans_(scratch) {
+    context_.world = &op.handle->runtime->world();
     plan_.op = &op;
     plan_.setting = {.runtime = op.handle->runtime, .snapshot = op.snapshot};
   }
@@ -32,8 +36,7 @@ class Planner {
     const Op& op = *plan_.op;
     check_arguments(definition_, args_, OPDOCK_VALUE_TENSOR);
     arg_metas_ = to_metas(args_, scratch_);
-    InferContext context(scratch_);
-    output_metas_ = Inference(*op.plugin, *op.source, arg_metas_, context).run();
+    output_metas_ = Inference(*op.plugin, *op.source, arg_metas_, context_).run();
     check_outputs();
 
     plan_.device = plan_.setting.device = find_device();
@@ -57,6 +60,12 @@ class Planner {
     plan_.outputs = storage_.copy(output_plans_.items().data(), output_plans_.size());
     summarize();
     return plan_;
+  }
+
+  // Other ranks may be waiting for this call.
+  void report_refusal(const Error& error) const {
+    if (context_.awaited_in.empty()) return;
+    refuse(context_.world->group_in(context_.awaited_in), find_device(), error.what());
   }
 
  private:
@@ -265,6 +274,7 @@ class Planner {
     OpdockTensor& description = output.description;
     description.kind = kind;
     description.layout = meta.layout;
+    description.replica_sharding = copy_replica_sharding(meta.replica_sharding, storage_);
     if (kind == OPDOCK_KIND_SELECTED_ROWS) {
       require(meta.rank > 0 && meta.dims[0] >= 0, "selected rows need a height");
       description.height = meta.dims[0];
@@ -287,6 +297,7 @@ class Planner {
             DType(given.dtype));
     require(!meta.is_concrete() || given.shape() == meta.shape(), "it has shape ", meta.view(),
             ", but ", place, " has shape ", given.view());
+    require_same_groups(meta.replica_sharding, "it", tensor.replica_sharding, place);
     check_writable(tensor);
     output.extent = relative_extent(tensor);
     output.may_coincide =
@@ -367,6 +378,7 @@ class Planner {
   Args outputs_;
   Arena& storage_;
   Arena& scratch_;
+  InferContext context_;
   Plan plan_;
   Args arg_metas_;
   Args output_metas_;
@@ -380,7 +392,13 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Op& op, Args args, Args outputs, Arena& storage, Arena& scratch) {
-  return Planner(op, args, outputs, storage, scratch).make();
+  Planner planner(op, args, outputs, storage, scratch);
+  try {
+    return planner.make();
+  } catch (const Error& error) {
+    planner.report_refusal(error);
+    throw;
+  }
 }
 
 }  // namespace opdock::core

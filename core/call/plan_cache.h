@@ -49,14 +49,16 @@ class KeyWriter {
     const auto address = reinterpret_cast<uintptr_t>(t.data);
     const uint64_t misalignment = address == 0 ? 8 : address & (t.dtype.bits / 8 - 1) & 7;
     if (!sink_(word_at(t.device), word_at(t.rank), t.byte_offset, word_at(t.struct_size),
-               word_at(t.kind), t.lod_levels, misalignment)) {
+               word_at(t.kind), t.lod_levels,
+               misalignment | (t.replica_sharding != nullptr ? 16 : 0))) {
       return false;
     }
     if (t.rank > 0 && (t.shape == nullptr || t.strides == nullptr)) return false;
     for (int axis = 0; axis < t.rank; ++axis) {
       if (!sink_(t.shape[axis], t.strides[axis])) return false;
     }
-    return (t.kind == OPDOCK_KIND_DENSE && t.lod_levels == 0) || apart(&KeyWriter::ragged, t);
+    return (t.kind == OPDOCK_KIND_DENSE && t.lod_levels == 0 && t.replica_sharding == nullptr) ||
+           apart(&KeyWriter::extras, t);
   }
 
   // Takes a rare step on a copy of the sink, so that the sink itself can stay in a register.
@@ -68,7 +70,12 @@ class KeyWriter {
     return goes_on;
   }
 
-  [[gnu::noinline]] bool ragged(const OpdockTensor& t) {
+  [[gnu::noinline]] bool extras(const OpdockTensor& t) {
+    if (const OpdockReplicaSharding* sharding = t.replica_sharding) {
+      for (const auto& [data, size] : {sharding->meta_shape, sharding->assignment}) {
+        if ((data == nullptr && size > 0) || !bytes(data, size * sizeof *data)) return false;
+      }
+    }
     if (t.lod_levels > 0 && (t.lod == nullptr || !sink_(t.lod[t.lod_levels - 1].size)))
       return false;
     return t.kind == OPDOCK_KIND_DENSE || sink_(t.height, t.rows == nullptr);

@@ -11,6 +11,8 @@ namespace opdock::core {
 
 struct Schema;
 
+class World;
+
 // The host's arithmetic on its symbols. With none, a symbol equals itself and nothing more is
 // known.
 struct Symbols {
@@ -41,6 +43,9 @@ struct InferContext : OpdockInferContext {
   // What the plugin's function that is running has said.
   ArenaList<char> rule_text;
   DType data_type;
+
+  World* world = nullptr;          // without one, its size is not known
+  Span<const int64_t> awaited_in;  // the grouping in which other ranks wait for this call, if any
   // Only for a shard function: the op's schema, and the arguments that set_attribute changes.
   const Schema* schema = nullptr;
   std::span<OpdockValue> attributes;

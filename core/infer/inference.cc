@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/infer/data_type.h"
 #include "core/infer/derivative.h"
+#include "core/infer/replica_sharding.h"
 
 namespace opdock::core {
 namespace {
@@ -67,6 +68,8 @@ Inference::Inference(const Plugin& plugin, const PluginOp& op, Args args, InferC
 Values Inference::run() {
   apply_rule();
   if (definition_.derivation) Derivative(*this).run();
+  carry_replica_sharding(definition_, factors_ != nullptr ? &factors_->rule() : nullptr, args_,
+                         outputs_);
   call_infer_function();
   mark_inputs();
   for (size_t i = 0; i < outputs_.size(); ++i) {

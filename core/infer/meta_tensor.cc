@@ -22,6 +22,7 @@ MetaTensor::MetaTensor(const OpdockTensor& tensor) : MetaTensor() {
   dtype = tensor.dtype;
   kind = tensor.kind;
   layout = tensor.layout;
+  replica_sharding = tensor.replica_sharding;
   std::copy_n(tensor.shape, rank, dims);
   if (kind == OPDOCK_KIND_SELECTED_ROWS) dims[0] = tensor.height;
   lod_levels = tensor.lod_levels;

@@ -32,6 +32,8 @@ struct MetaTensor : OpdockMetaTensor {
   std::optional<Broadcast> broadcast;
   DType converted_to;
 
+  const OpdockReplicaSharding* replica_sharding = nullptr;
+
   DType kernel_dtype() const { return converted_to ? converted_to : DType(dtype); }
 };
 

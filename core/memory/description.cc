@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/collective/grouping.h"
 #include "core/error.h"
 
 namespace opdock::core {
@@ -22,6 +23,7 @@ void check_fields(const OpdockTensor& tensor, bool needs_data) {
   relative_extent(tensor);
   require(tensor.lod_levels == 0 || (tensor.lod != nullptr && tensor.rank > 0),
           "it has levels of LoD, but no offsets or no rows");
+  check_replica_sharding(tensor.replica_sharding);
   if (tensor.kind == OPDOCK_KIND_DENSE) return;
   require(tensor.kind == OPDOCK_KIND_SELECTED_ROWS, "it has the unknown kind ", tensor.kind);
   require(tensor.rank > 0 && tensor.height >= 0 && (tensor.rows != nullptr || tensor.shape[0] == 0),
@@ -69,6 +71,15 @@ void check_lod(const OpdockTensor& tensor) {
                 std::ranges::is_sorted(offsets),
             "level ", level, " of the LoD must start at 0, never fall, and end at ", end);
   }
+}
+
+void check_replica_sharding(const OpdockReplicaSharding* sharding) {
+  if (sharding == nullptr) return;
+  const auto& [shape, assignment] = *sharding;
+  require((shape.data != nullptr || shape.size == 0) && assignment.data != nullptr,
+          "its replica sharding lacks its shape or assignment");
+  byte_size({shape.data, shape.size}, dtype_of<char>());
+  check_grouping({assignment.data, assignment.size});
 }
 
 bool is_writable(const OpdockTensor& tensor) {

@@ -39,6 +39,7 @@ void fill_row_major_strides(Shape shape, int64_t* strides);
 // Throws unless it is as abi.h says, but for the offsets of its LoD, which check_lod reads.
 void check_description(const OpdockTensor* tensor, bool needs_data = true);
 void check_lod(const OpdockTensor& tensor);
+void check_replica_sharding(const OpdockReplicaSharding* sharding);  // or null
 // False if it is read-only, or if two of its elements may share memory.
 bool is_writable(const OpdockTensor& tensor);
 void check_writable(const OpdockTensor& tensor);

@@ -18,12 +18,17 @@ constexpr uintptr_t align_up(uintptr_t value, size_t alignment) {
 
 using RecordRef = std::unique_ptr<TensorRecord, decltype([](TensorRecord* r) { std::free(r); })>;
 
-// One block: the record, the levels of LoD, the shape, strides and offsets, and `inline_size` bytes
-// that `data` then points to.
+// One block: the record, the levels of LoD, the numbers that the description points to, its replica
+// sharding, and `inline_size` bytes that `data` then points to.
 RecordRef create_record(const OpdockTensor& description, size_t inline_size = 0) {
   const std::span<const OpdockInts> lod(description.lod, description.lod_levels);
   size_t numbers = 2 * static_cast<size_t>(description.rank);
   for (const OpdockInts& level : lod) numbers += level.size;
+  const OpdockReplicaSharding* sharding = description.replica_sharding;
+  constexpr size_t sharding_words = sizeof *sharding / sizeof(int64_t);
+  if (sharding != nullptr) {
+    numbers += sharding->meta_shape.size + sharding->assignment.size + sharding_words;
+  }
   void* block = std::malloc(sizeof(TensorRecord) + lod.size_bytes() + numbers * sizeof(int64_t) +
                             (inline_size > 0 ? inline_size + tensor_alignment : 0));
   if (block == nullptr) throw std::bad_alloc();
@@ -40,6 +45,13 @@ RecordRef create_record(const OpdockTensor& description, size_t inline_size = 0)
   tensor.strides = keep(description.strides, description.rank);
   tensor.lod = lod.empty() ? nullptr : levels;
   for (const OpdockInts& level : lod) *levels++ = {keep(level.data, level.size), level.size};
+  if (sharding != nullptr) {
+    const auto& [shape, assignment] = *sharding;
+    const OpdockReplicaSharding kept{{keep(shape.data, shape.size), shape.size},
+                                     {keep(assignment.data, assignment.size), assignment.size}};
+    tensor.replica_sharding = new (next) OpdockReplicaSharding(kept);
+    next += sharding_words;
+  }
   if (inline_size > 0) {
     tensor.data =
         reinterpret_cast<void*>(align_up(reinterpret_cast<uintptr_t>(next), tensor_alignment));

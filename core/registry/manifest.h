@@ -75,6 +75,7 @@ struct Manifest {
   std::vector<KernelManifest> kernels;
   std::vector<MappingManifest> mappings;
   std::vector<int32_t> device_types;
+  std::vector<int32_t> communicators;  // the type of device that each serves
 
   bool operator==(const Manifest&) const = default;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/collective/extension.h"
 #include "core/error.h"
 #include "core/host_table.h"
 #include "core/schema/scanner.h"
@@ -156,9 +157,34 @@ void add_device(OpdockRegistrar* registrar, const OpdockDeviceDef* given) {
   });
 }
 
+void add_communicator(OpdockRegistrar* registrar, const OpdockCommunicatorDef* given) {
+  attempt(registrar, [&] {
+    Communicator communicator{read_sized(given, "an OpdockCommunicatorDef")};
+    auto& [def, world] = communicator;
+    require(def.device_type > 0 && def.max_count > 0 && def.can_reduce && def.connect &&
+                def.transfer && def.disconnect,
+            "an OpdockCommunicatorDef lacks its device, its max_count or one of its functions");
+    require((def.world != nullptr) == (def.device_type == OPDOCK_DEVICE_CPU),
+            "a communicator must have an OpdockWorldDef if it is the CPU's, and only then");
+    if (def.world != nullptr) {
+      world = read_sized(std::exchange(def.world, nullptr), "an OpdockWorldDef");
+      require(world.join && world.call_roll && world.abandon && world.leave,
+              "an OpdockWorldDef lacks one of its functions");
+    }
+    registrar->result.manifest.communicators.push_back(def.device_type);
+    registrar->result.code.communicators.push_back(communicator);
+  });
+}
+
 const void* find_extension(const char* name) {
   static constexpr OpdockDevicesExtension devices{sizeof devices, add_device};
-  return name != nullptr && std::string_view(name) == OPDOCK_EXTENSION_DEVICES ? &devices : nullptr;
+  static constexpr OpdockCommunicatorsExtension communicators{sizeof communicators,
+                                                              add_communicator};
+  const std::string_view wanted = name != nullptr ? name : "";
+  if (wanted == OPDOCK_EXTENSION_DEVICES) return &devices;
+  if (wanted == OPDOCK_EXTENSION_COMMUNICATORS) return &communicators;
+  if (wanted == OPDOCK_EXTENSION_COLLECTIVES) return &collectives_extension();
+  return nullptr;
 }
 
 }  // namespace

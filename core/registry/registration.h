@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "core/collective/communicator.h"
 #include "core/registry/manifest.h"
 
 namespace opdock::core {
@@ -17,7 +18,7 @@ struct Callback {
   void* user = nullptr;
 };
 
-// Each array lines up with the manifest's ops, kernels, mappings or device types.
+// Each array lines up with the manifest's ops, kernels, mappings, device types or communicators.
 struct PluginCode {
   std::vector<Callback<OpdockInferFn>> rules;
   std::vector<Callback<OpdockInferFn>> infers;
@@ -25,6 +26,7 @@ struct PluginCode {
   std::vector<Callback<OpdockKernelFn>> kernels;
   std::vector<Callback<OpdockMappingFn>> mappings;
   std::vector<OpdockDeviceDef> devices;
+  std::vector<Communicator> communicators;
 };
 
 struct Registration {

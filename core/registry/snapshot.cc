@@ -35,6 +35,7 @@ Snapshot::Snapshot(std::vector<RankedPlugin> plugins) : plugins_(std::move(plugi
   while (!link(accepted)) {
     ops_.clear();
     backends_.clear();
+    communicators_.clear();
     std::erase_if(conflicts_, [](const Conflict& conflict) { return !conflict.is_rejection; });
   }
 }
@@ -85,6 +86,13 @@ void Snapshot::add_definitions(const RankedPlugin& ranked) {
           {plugin, false,
            text("its device ", Device(type), " is shadowed by ", (*found)->plugin().file())});
     }
+  }
+  for (const int32_t type : plugin->manifest().communicators) {
+    const auto [place, is_new] = communicators_.try_emplace(type, ranked.plugin);
+    if (is_new) continue;
+    conflicts_.push_back(
+        {plugin, false,
+         text("its ", Device(type), " communicator is shadowed by ", place->second->file())});
   }
 }
 
@@ -179,6 +187,11 @@ const Op* Snapshot::find(std::string_view name) const {
 std::vector<std::string_view> Snapshot::op_names() const {
   const auto names = std::views::keys(ops_);
   return {names.begin(), names.end()};
+}
+
+std::shared_ptr<const Plugin> Snapshot::communicator_plugin(int32_t device_type) const {
+  const auto found = communicators_.find(device_type);
+  return found != communicators_.end() ? found->second : nullptr;
 }
 
 const std::shared_ptr<Backend>& Snapshot::backend(Device device) const {

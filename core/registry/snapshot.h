@@ -93,6 +93,9 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   // Throws if no plugin serves the device.
   const std::shared_ptr<Backend>& backend(Device device) const;
 
+  // The plugin whose communicator serves a type of device, or null.
+  std::shared_ptr<const Plugin> communicator_plugin(int32_t device_type) const;
+
   const std::vector<Conflict>& conflicts() const { return conflicts_; }
 
  private:
@@ -110,6 +113,7 @@ class Snapshot : public std::enable_shared_from_this<Snapshot> {
   std::map<std::string_view, Op> ops_;
   Mappings mappings_;
   std::vector<std::shared_ptr<Backend>> backends_;
+  std::map<int32_t, std::shared_ptr<const Plugin>> communicators_;
   std::vector<Conflict> conflicts_;
 };
 

@@ -7,6 +7,7 @@
 #include "core/call/workspace.h"
 #include "core/error.h"
 #include "core/memory/tensor.h"
+#include "hosts/api/collectives.h"
 #include "hosts/api/host_resources.h"
 
 using namespace opdock;
@@ -66,7 +67,9 @@ OpdockValue owned_string(std::string_view text) {
 
 OpdockRuntime::OpdockRuntime(const OpdockRuntimeOptions& options, loader::Settings settings)
     : core(choose_pool(options, settings.threads), choose_allocator(options), choose_sink(options)),
-      loader(core, std::move(settings)) {}
+      loader(core, std::move(settings)) {
+  api::provide_communicators(*this);
+}
 
 const char* opdock_version() { return OPDOCK_VERSION; }
 

@@ -72,6 +72,7 @@ class Tensor : public TensorView {
       raw.shape = shape.data();
       raw.strides = strides.data();
       raw.lod_levels = 0;
+      raw.replica_sharding = nullptr;
     });
   }
   Tensor with_layout(Layout layout) const {
@@ -85,6 +86,10 @@ class Tensor : public TensorView {
       raw.lod = lod.get();
       raw.lod_levels = levels.size();
     });
+  }
+  // As one rank's slice of a flattened tensor; or, with null, as an ordinary tensor.
+  Tensor with_replica_sharding(const OpdockReplicaSharding* sharding) const {
+    return view([&](OpdockTensor& raw) { raw.replica_sharding = sharding; });
   }
   // As selected rows: row i here is row rows[i] of a tensor with `height` rows.
   Tensor as_rows(const Tensor& rows, int64_t height) const {

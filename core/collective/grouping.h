@@ -1,0 +1,23 @@
+// Ways to divide ranks into groups of one size. A grouping has the number of each rank's group.
+#pragma once
+
+#include <vector>
+
+#include "core/value.h"
+
+namespace opdock::core {
+
+// Throws unless its groups have one size, which it returns, and are numbered from 0 in the order of
+// their first ranks. So two groupings are the same only if their numbers are.
+int64_t check_grouping(Shape grouping);
+
+// Each group has `group_size` ranks that lie `stride` apart.
+std::vector<int64_t> grouping_by_stride(int64_t ranks, int64_t stride, int64_t group_size);
+
+// Of a checked grouping: the stride that gives it, or 0 if none does.
+int64_t stride_of(Shape grouping);
+
+// Groups the first ranks of all groups, the second ranks of all, and so on.
+std::vector<int64_t> transposed(Shape grouping);
+
+}  // namespace opdock::core

@@ -1,0 +1,66 @@
+// What a rank tells the others of its group about the call that it is going to make.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/collective/collectives.h"
+
+namespace opdock::core {
+
+inline bool is_reducing(int32_t kind) {
+  return kind == OPDOCK_COLLECTIVE_ALL_REDUCE || kind == OPDOCK_COLLECTIVE_REDUCE_SCATTER;
+}
+inline bool takes_part(int32_t kind) {
+  return kind == OPDOCK_COLLECTIVE_ALL_GATHER || kind == OPDOCK_COLLECTIVE_ALL_TO_ALL;
+}
+inline bool gives_part(int32_t kind) {
+  return kind == OPDOCK_COLLECTIVE_REDUCE_SCATTER || kind == OPDOCK_COLLECTIVE_ALL_TO_ALL ||
+         kind == OPDOCK_COLLECTIVE_SLICE;
+}
+
+// "all_reduce sum", "broadcast".
+std::string describe_kind(const OpdockCollective& collective);
+
+// Plain bytes, of which only the start is sent.
+class Note {
+ public:
+  Note() = default;
+  static Note of_collective(const Group& group, const OpdockCollective& collective, Shape whole);
+  static Note of_barrier(const Group& group);
+  static Note of_refusal(const Group& group, std::string_view cause);
+
+  std::string_view bytes() const;
+  bool has_same_group(const Note& other) const { return group_ == other.group_; }
+  bool agrees_with(const Note& other) const;
+  std::string describe() const;
+
+ private:
+  static constexpr int16_t barrier = -2;
+  static constexpr int16_t refusal = -3;
+
+  Note(const Group& group, int16_t kind);
+  size_t size_with(size_t numbers) const;
+
+  uint64_t group_ = 0;  // a digest of its ranks
+  int16_t kind_ = barrier;
+  int16_t reduction_ = 0;
+  DType dtype_;
+  int32_t device_type_ = 0;
+  int32_t root_ = 0;
+  int16_t from_axis_ = 0;
+  int16_t to_axis_ = 0;
+  int16_t whole_rank_ = 0;
+  int16_t from_rank_ = 0;
+  union {
+    // The shape of the whole; then that of this rank's input, which may be an uneven part.
+    int64_t sizes_[2 * OPDOCK_MAX_RANK];
+    char cause_[sizeof sizes_];
+  };
+};
+
+// A line for each different call: "ranks 0, 2-3: all_reduce sum of cpu float32 [4]".
+std::string describe_disagreement(const Group& group, std::span<const Note> notes);
+
+}  // namespace opdock::core
