@@ -6,7 +6,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from opdock._schema import OpInfo
-from opdock._symbols import SymbolTable
+from opdock._symbols import SymbolCodes
 from opdock._tensor import Tensor
 
 version: str
@@ -42,7 +42,7 @@ class OpHandle:
 
         Returns all outputs, new ones as Tensors, and the `like` for Tensor._like.
         """
-    def infer(self, args: tuple[Any, ...], symbols: SymbolTable, /) -> list[Any]:
+    def infer(self, args: tuple[Any, ...], symbols: SymbolCodes[Any], /) -> list[Any]:
         """Returns all outputs, each tensor as a tuple of MetaTensor's arguments."""
 
 class Callable:

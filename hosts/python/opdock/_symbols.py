@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import ast
 import operator
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from opdock._errors import Error
 
 Dim = int | str | None
 Monomial = tuple[str, ...]  # sorted variables, repeated for powers
+Symbol = TypeVar("Symbol")
 
-_UNKNOWN_DIM = -1
-_NO, _YES, _UNKNOWN = range(3)
+UNKNOWN_DIM = -1
+NO, YES, UNKNOWN = range(3)
 
 
 @dataclass(frozen=True)
@@ -148,36 +151,56 @@ def to_dim(size: Size) -> int | str:
     return str(size) if number is None else number
 
 
-class SymbolTable:
-    """Gives each size of one inference the number by which opdock knows it: see OpdockSymbols."""
+class SymbolCodes(ABC, Generic[Symbol]):
+    """Gives each symbol of one inference the number by which opdock knows it: see OpdockSymbols."""
 
     def __init__(self) -> None:
-        self._symbols: list[Size] = []
+        self._symbols: list[Symbol] = []
+        self._codes: dict[Hashable, int] = {}
+
+    @abstractmethod
+    def apply(self, operation: int, a: int, b: int) -> int: ...
+
+    @abstractmethod
+    def equal(self, a: int, b: int) -> int: ...
+
+    def name(self, code: int) -> str:
+        return str(self.symbol_of(code))
+
+    def code_of(self, symbol: Symbol, key: Hashable) -> int:
+        """Symbols with equal keys are the same."""
+        if key not in self._codes:
+            self._codes[key] = UNKNOWN_DIM - 1 - len(self._symbols)
+            self._symbols.append(symbol)
+        return self._codes[key]
+
+    def symbol_of(self, code: int) -> Symbol:
+        return self._symbols[UNKNOWN_DIM - 1 - code]
+
+
+class SymbolTable(SymbolCodes[Size]):
+    """For sizes that are written as text."""
 
     def encode(self, dim: Dim) -> int:
         if isinstance(dim, str):
-            return self._code_of(parse(dim))
-        return _UNKNOWN_DIM if dim is None else dim
+            return self._encode_size(parse(dim))
+        return UNKNOWN_DIM if dim is None else dim
 
     def decode(self, code: int) -> Dim:
-        return None if code == _UNKNOWN_DIM else to_dim(self._size_of(code))
+        return None if code == UNKNOWN_DIM else to_dim(self._size_of(code))
 
     def apply(self, operation: int, a: int, b: int) -> int:
         function = list(_OPERATIONS.values())[operation]
-        return self._code_of(function(self._size_of(a), self._size_of(b)))
+        return self._encode_size(function(self._size_of(a), self._size_of(b)))
 
     def equal(self, a: int, b: int) -> int:
         difference = self._size_of(a) - self._size_of(b)
         if difference.number is None:
-            return _UNKNOWN
-        return _YES if difference.number == 0 else _NO
+            return UNKNOWN
+        return YES if difference.number == 0 else NO
 
-    def _code_of(self, size: Size) -> int:
-        if isinstance(dim := to_dim(size), int):
-            return dim
-        if size not in self._symbols:
-            self._symbols.append(size)
-        return _UNKNOWN_DIM - 1 - self._symbols.index(size)
+    def _encode_size(self, size: Size) -> int:
+        return dim if isinstance(dim := to_dim(size), int) else self.code_of(size, size)
 
     def _size_of(self, code: int) -> Size:
-        return Size.of(code) if code >= 0 else self._symbols[_UNKNOWN_DIM - 1 - code]
+        return Size.of(code) if code >= 0 else self.symbol_of(code)
