@@ -25,7 +25,7 @@ nb::tuple describe_each(const Item* items, size_t count, const Convert& convert)
 nb::object describe_arg(const OpdockArgInfo* arg) {
   return make_arg_info(arg->name, arg->type_name, arg->type == OPDOCK_VALUE_TENSOR, arg->flags,
                        arg->default_value.type != OPDOCK_VALUE_NONE,
-                       from_attribute(arg->default_value));
+                       from_attribute(arg->default_value), arg->alias);
 }
 
 nb::object describe(const OpdockOpInfo& op) {

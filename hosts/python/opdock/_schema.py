@@ -24,6 +24,7 @@ class ArgInfo(NamedTuple):
     flags: int
     has_default: bool
     default: Any
+    alias: int  # of an output that is in place or a view: the index of its argument
 
 
 class OpInfo(NamedTuple):
