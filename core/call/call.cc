@@ -148,6 +148,10 @@ void call(const OpdockOp& handle, Args args, Values outputs, const CallOptions& 
   call_guarded(resolve(handle), args, outputs, options, workspace);
 }
 
+void call_unnamed(const Op& op, Args args, Values outputs, const CallOptions& options) {
+  bind_and_call(op, args, outputs, options, Workspace::of_this_thread());
+}
+
 void call(const Op& op, Args args, Values outputs, const CallOptions& options) {
   Workspace& workspace = Workspace::of_this_thread();
   const EpochGuard guard(workspace.reader);

@@ -15,6 +15,9 @@ void call(const OpdockOp& handle, Args args, Values outputs, const CallOptions& 
 // The same, for an op of a snapshot that the caller keeps alive.
 void call(const Op& op, Args args, Values outputs, const CallOptions& options);
 
+// The same within an EpochGuard, for a caller that puts the op's name before errors itself.
+void call_unnamed(const Op& op, Args args, Values outputs, const CallOptions& options);
+
 // Binds the arguments and follows `invoke`, to the op that has the kernels.
 struct BoundCall {
   const Op* op;

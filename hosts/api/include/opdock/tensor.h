@@ -51,6 +51,8 @@ class Tensor : public TensorView {
   template <class T>
   T* data() const {
     using Element = std::remove_const_t<T>;
+    require(raw_->data != nullptr || numel() == 0,
+            "the tensor has no data; of a distributed one, take local() or full()");
     require(std::is_void_v<Element> || dtype() == dtype_of<Element>(), "the tensor holds ", dtype(),
             ", not ", dtype_of<Element>());
     require(std::is_const_v<T> || (raw_->flags & OPDOCK_TENSOR_READ_ONLY) == 0,
