@@ -86,4 +86,8 @@ OPDOCK_PLUGIN(sample, "1.0.0", p) {
        " -> Tensor(x_grad), Tensor(weight_grad)")
       .kernel(rms_norm_grad<float>)
       .kernel(rms_norm_grad<double>);
+#ifdef WITH_CUDA
+  void add_cuda_kernels(opdock::PluginBuilder&);  // in rms_norm.cu
+  add_cuda_kernels(p);
+#endif
 }
