@@ -1,5 +1,7 @@
 // c_api.h: tensors.
 
+#include <opdock/c_api/streams.h>
+
 #include <array>
 
 #include "core/call/transfer.h"
@@ -39,7 +41,13 @@ OpdockTensor checked(const OpdockTensor* tensor, std::string_view role) {
 
 OpdockError* opdock_tensor_empty(OpdockRuntime* runtime, OpdockInts shape, OpdockDType dtype,
                                  OpdockDevice device, const OpdockTensor** tensor) {
-  return with_context(runtime, nullptr, [&](CallContext& context) {
+  return opdock_tensor_empty_on_stream(runtime, shape, dtype, device, nullptr, tensor);
+}
+
+OpdockError* opdock_tensor_empty_on_stream(OpdockRuntime* runtime, OpdockInts shape,
+                                           OpdockDType dtype, OpdockDevice device, void* stream,
+                                           const OpdockTensor** tensor) {
+  return with_context(runtime, stream, [&](CallContext& context) {
     require(is_known(dtype), "the dtype ", DType(dtype), " is not one of opdock's");
     *tensor =
         context.allocate(describe_dense({shape.data, shape.size}, dtype, device, context.arena()))

@@ -182,7 +182,7 @@ const Operand& Arguments::convert_tensor(const Parameter& parameter, nb::handle 
     widest_dtype_ = dtype;
   }
   if (influence(&operand) > influence(like_)) like_ = &operand;
-  if (stream_ == nullptr) stream_ = operand.stream;
+  consider_stream(operand);
   for (int axis = 0; axis < operand.rank; ++axis) work_ *= size_of(operand.shape[axis]);
   return operand;
 }
@@ -225,7 +225,7 @@ void Arguments::convert_output(const OpdockArgInfo& output, nb::handle object, V
     operand.is_written = writes_ = true;
     if (!borrow_array(operand)) fail_expected("an array", item);
     if (like_ == nullptr) like_ = &operand;
-    if (stream_ == nullptr) stream_ = operand.stream;
+    consider_stream(operand);
     store(operand, place);
   };
   const auto convert_all = [&] {
@@ -235,10 +235,27 @@ void Arguments::convert_output(const OpdockArgInfo& output, nb::handle object, V
   blaming([&] { return text(schema_.info->name, ": output ", output.name); }, convert_all);
 }
 
-void Arguments::finish_writing() const {
+void Arguments::consider_stream(const Operand& operand) {
+  if (operand.stream != nullptr && (leader_ == nullptr || operand.origin == Origin::library)) {
+    leader_ = &operand;
+  }
+}
+
+void Arguments::order_streams(RuntimeHandle& runtime, Moment moment) const {
+  const Device device = leader_->device;
+  for (const Operand* operand = last_operand_; operand != nullptr; operand = operand->previous) {
+    if (device != operand->device) continue;
+    void* earlier = operand->stream;
+    void* later = leader_->stream;
+    if (moment == Moment::after) std::swap(earlier, later);
+    runtime.finish(opdock_order_streams(runtime.raw(), device, earlier, later));
+  }
+}
+
+void Arguments::finish_writing(nb::handle runtime) const {
   for (const Operand* operand = last_operand_; writes_ && operand != nullptr;
        operand = operand->previous) {
-    if (operand->is_written) python::finish_writing(*operand);
+    if (operand->is_written) python::finish_writing(*operand, runtime);
   }
 }
 

@@ -36,14 +36,19 @@ class Arguments {
     if (has_numbers_) place_numbers({});
     return has_numbers_;
   }
-  void finish_writing() const;
+  void finish_writing(nb::handle runtime) const;
+
+  // A call runs on one stream: the current one of its arrays' library, or else a Tensor's. Before
+  // the call that waits for the streams of the other tensors, and afterwards they wait for it.
+  enum class Moment { before, after };
+  void* stream() const { return leader_ != nullptr ? leader_->stream : nullptr; }
+  void order_streams(RuntimeHandle& runtime, Moment moment) const;
 
   // The argument whose kind of array the results take; None for NumPy.
   nb::handle like() const {
     return like_ != nullptr && like_->origin != Origin::numpy ? nb::handle(like_->object)
                                                               : nb::handle(Py_None);
   }
-  void* stream() const { return stream_; }
   // The product of all element counts and integer attributes: a generous guess at the work.
   double work() const { return work_; }
   Arena& arena() { return arena_; }
@@ -56,6 +61,7 @@ class Arguments {
   template <class ConvertItem>
   Value convert_list(nb::handle object, const ConvertItem& convert_item);
   Operand& add_operand(nb::handle object);
+  void consider_stream(const Operand& operand);
   void place_numbers(DType arrays);
 
   const Schema& schema_;
@@ -67,7 +73,7 @@ class Arguments {
   std::pmr::vector<nb::object> list_items_{&arena_};  // another thread may change their list
   const Operand* like_ = nullptr;
   DType widest_dtype_;
-  void* stream_ = nullptr;
+  const Operand* leader_ = nullptr;  // null if all are on the default stream
   double work_ = 1;
   bool has_numbers_ = false;
   bool writes_ = false;

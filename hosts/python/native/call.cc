@@ -46,6 +46,8 @@ class Call {
   }
 
   void run(Span<const Value> args) {
+    const bool has_stream = arguments.stream() != nullptr;
+    if (has_stream) arguments.order_streams(op_.runtime(), Arguments::Moment::before);
     OpdockError* error = attempt(args);
     // The 3 in embedding(3, weight) is an index, which only the lack of a kernel shows.
     if (error != nullptr && opdock_error_code(error) == OPDOCK_ERROR_UNIMPLEMENTED &&
@@ -55,7 +57,10 @@ class Call {
           second != nullptr && opdock_error_code(second) == OPDOCK_ERROR_UNIMPLEMENTED;
       opdock_error_release(is_no_better ? second : std::exchange(error, second));
     }
-    if (error == nullptr) arguments.finish_writing();
+    if (error == nullptr) {
+      if (has_stream) arguments.order_streams(op_.runtime(), Arguments::Moment::after);
+      arguments.finish_writing(op_.runtime_object());
+    }
     op_.runtime().finish(error);
   }
 
@@ -121,7 +126,8 @@ nb::object call_as_user(OpHandle& op, Schema& schema, PyObject* const* objects, 
 
   const auto result = [&](size_t index) {
     return Call::take(call.outputs[index], [&](Tensor tensor) {
-      return export_like(std::move(tensor), call.arguments.like(), op.runtime_object());
+      return export_like(std::move(tensor), call.arguments.like(), op.runtime_object(),
+                         call.arguments.stream());
     });
   };
   const std::vector<size_t>& visible = schema.visible_outputs;
@@ -155,7 +161,7 @@ nb::object call_for(OpHandle& op, const nb::tuple& objects, const nb::list& want
     nb::list results;
     for (Value& output : call.outputs) {
       results.append(Call::take(output, [&](Tensor tensor) {
-        return TensorHandle::wrap(std::move(tensor), op.runtime_object());
+        return TensorHandle::wrap(std::move(tensor), op.runtime_object(), call.arguments.stream());
       }));
     }
     return nb::make_tuple(results, call.arguments.like());

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "hosts/python/native/runtime_handle.h"
+
 namespace opdock::python {
 namespace {
 
@@ -19,6 +21,7 @@ constexpr const char* used_name =
     is_versioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
 
 constinit Import find_table("opdock._libraries", "exchange_table");
+constinit Import capsule_stream("opdock._libraries", "capsule_stream");
 
 const DLPackExchangeAPI* table_of(nb::handle array) {
   const nb::object capsule = find_table(array.type());
@@ -29,6 +32,15 @@ const DLPackExchangeAPI* table_of(nb::handle array) {
     header = header->prev_api;
   }
   return reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+void* current_stream(const DLPackExchangeAPI& table, Device device) {
+  void* stream = nullptr;
+  if (table.current_work_stream(static_cast<DLDeviceType>(device.type), device.index, &stream) !=
+      0) {
+    nb::raise_python_error();
+  }
+  return stream;
 }
 
 // A capsule that deletes `managed` unless a consumer has taken it.
@@ -108,6 +120,9 @@ void borrow_dlpack(nb::handle source, Operand& operand) {
   if (PyCapsule_CheckExact(source.ptr())) {
     require(consume<Versioned>(source, operand) || consume<Legacy>(source, operand),
             "the capsule holds no DLPack tensor, or has been used already");
+    if (!Device(operand.device).is_cpu()) {
+      operand.stream = reinterpret_cast<void*>(nb::cast<uintptr_t>(capsule_stream(operand.object)));
+    }
     return;
   }
   const DLPackExchangeAPI* table = table_of(source);
@@ -117,11 +132,7 @@ void borrow_dlpack(nb::handle source, Operand& operand) {
     nb::raise_python_error();
   }
   describe(managed, operand);
-  const DLDevice device = managed->dl_tensor.device;
-  if (!Device(operand.device).is_cpu() &&
-      table->current_work_stream(device.device_type, device.device_id, &operand.stream) != 0) {
-    nb::raise_python_error();
-  }
+  if (!Device(operand.device).is_cpu()) operand.stream = current_stream(*table, operand.device);
 }
 
 nb::object to_capsule(const Tensor& tensor, bool versioned, bool is_copy) {
@@ -129,9 +140,15 @@ nb::object to_capsule(const Tensor& tensor, bool versioned, bool is_copy) {
                    : enclose(lend<Legacy>(tensor, is_copy));
 }
 
-nb::object export_directly(const Tensor& tensor, nb::handle like) {
+nb::object export_directly(const Tensor& tensor, nb::handle like, nb::handle runtime,
+                           void* stream) {
   const DLPackExchangeAPI* table = table_of(like);
   if (table == nullptr || tensor.device().type == OPDOCK_DEVICE_OTHER) return {};
+  if (!tensor.device().is_cpu() && !runtime.is_none()) {
+    auto& handle = nb::cast<RuntimeHandle&>(runtime);
+    handle.finish(opdock_order_streams(handle.raw(), tensor.device(), stream,
+                                       current_stream(*table, tensor.device())));
+  }
   void* array = nullptr;
   if (table->managed_tensor_to_py_object_no_sync(lend<Versioned>(tensor, false), &array) != 0) {
     nb::raise_python_error();

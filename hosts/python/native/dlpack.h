@@ -12,6 +12,6 @@ void borrow_dlpack(nb::handle source, Operand& operand);
 nb::object to_capsule(const Tensor& tensor, bool versioned, bool is_copy);
 
 // As an array of the library of `like` if its type offers the table, and otherwise null.
-nb::object export_directly(const Tensor& tensor, nb::handle like);
+nb::object export_directly(const Tensor& tensor, nb::handle like, nb::handle runtime, void* stream);
 
 }  // namespace opdock::python

@@ -28,6 +28,7 @@ bool borrow_array(Operand& operand) {
   if (const TensorHandle* handle = TensorHandle::of(operand.object)) {
     static_cast<OpdockTensor&>(operand) = *handle->tensor.raw();
     operand.origin = Origin::tensor;
+    operand.stream = handle->stream;
     return true;
   }
   if (is_python_number(operand.object)) return false;
@@ -40,7 +41,11 @@ bool borrow_array(Operand& operand) {
   return true;
 }
 
-void finish_writing(const Operand& operand) {
+void finish_writing(const Operand& operand, nb::handle runtime) {
+  // DLPack's only way to make a library wait for the write is to hand it the memory once more.
+  if (operand.origin == Origin::library && !Device(operand.device).is_cpu()) {
+    export_like(share(operand), operand.object, runtime, operand.stream);
+  }
   if (operand.origin == Origin::library) note_write(operand.object);
   if (operand.origin == Origin::numpy && operand.memory) copy_numpy(operand.object, operand.memory);
 }
@@ -54,16 +59,16 @@ Tensor share(const Operand& operand) {
   return Tensor::adopt(tensor);
 }
 
-nb::object export_like(Tensor tensor, nb::handle like, nb::handle runtime) {
+nb::object export_like(Tensor tensor, nb::handle like, nb::handle runtime, void* stream) {
   if (tensor.kind() == Kind::dense && tensor.lod_levels() == 0) {
     if (like.is_none()) {
       if (fits_numpy(tensor)) return to_numpy(std::move(tensor));
     } else if (TensorHandle::of(like) == nullptr) {
-      if (nb::object array = export_directly(tensor, like)) return array;
-      return wrap_tensor(TensorHandle::wrap(std::move(tensor), runtime), like);
+      if (nb::object array = export_directly(tensor, like, runtime, stream)) return array;
+      return wrap_tensor(TensorHandle::wrap(std::move(tensor), runtime, stream), like);
     }
   }
-  return TensorHandle::wrap(std::move(tensor), runtime);
+  return TensorHandle::wrap(std::move(tensor), runtime, stream);
 }
 
 }  // namespace opdock::python

@@ -51,13 +51,14 @@ struct Operand : OpdockTensor {
 bool borrow_array(Operand& operand);
 
 // Tells the array's library that an op has written to it.
-void finish_writing(const Operand& operand);
+void finish_writing(const Operand& operand, nb::handle runtime);
 
 // A counted tensor that keeps the operand's memory alive.
 Tensor share(const Operand& operand);
 
 // As an array of the same library as `like`, which is None for NumPy; or as an opdock.Tensor of
-// `runtime` if `like` is one, or if that library can't hold the tensor.
-nb::object export_like(Tensor tensor, nb::handle like, nb::handle runtime);
+// `runtime` if `like` is one, or if that library can't hold the tensor. That library's work waits
+// for what is queued on `stream`.
+nb::object export_like(Tensor tensor, nb::handle like, nb::handle runtime, void* stream);
 
 }  // namespace opdock::python

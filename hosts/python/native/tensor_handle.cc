@@ -1,5 +1,7 @@
 #include "hosts/python/native/tensor_handle.h"
 
+#include <opdock/c_api/streams.h>
+
 #include <vector>
 
 #include "hosts/python/native/attributes.h"
@@ -23,22 +25,23 @@ Tensor with_lod(const Tensor& tensor, const nb::list& lod) {
   return tensor.with_lod(levels);
 }
 
-Tensor share_array(nb::handle array) {
+TensorHandle share_array(nb::handle array) {
   Operand operand(array);
   if (!borrow_array(operand)) fail_expected("an array, such as numpy.asarray makes", array);
-  return share(operand);
+  const TensorHandle* source = TensorHandle::of(array);
+  return {share(operand), source != nullptr ? source->runtime : nb::none(), operand.stream};
 }
 
 // What is None stays as `array` has it.
 void initialise(TensorHandle* self, nb::handle array, nb::handle lod, nb::handle layout,
                 const TensorHandle* rows, nb::handle height) {
   const auto make = [&] {
-    Tensor tensor = share_array(array);
+    TensorHandle shared = share_array(array);
+    Tensor& tensor = shared.tensor;
     if (!lod.is_none()) tensor = with_lod(tensor, nb::list(lod));
     if (!layout.is_none()) tensor = tensor.with_layout(static_cast<Layout>(to_int(layout)));
     if (rows != nullptr) tensor = tensor.as_rows(rows->tensor, to_int(height));
-    const TensorHandle* source = TensorHandle::of(array);
-    new (self) TensorHandle{std::move(tensor), source != nullptr ? source->runtime : nb::none()};
+    new (self) TensorHandle(std::move(shared));
   };
   blaming([] { return "Tensor"; }, make);
 }
@@ -58,10 +61,16 @@ nb::object rows_of(const TensorHandle& self) {
   BlobOptions options{.device = tensor.device(), .read_only = true, .deleter = [tensor] {}};
   return TensorHandle::wrap(
       from_blob(tensor.raw()->rows, dtype_of<int64_t>(), {tensor.dim(0)}, std::move(options)),
-      self.runtime);
+      self.runtime, self.stream);
 }
 
-// A row-major copy of the elements alone.
+void order_before(const TensorHandle& self, RuntimeHandle& runtime, uintptr_t stream) {
+  runtime.finish(opdock_order_streams(runtime.raw(), self.tensor.device(), self.stream,
+                                      reinterpret_cast<void*>(stream)));
+}
+
+// A row-major copy of the elements alone. It is made on the tensor's stream, unless it goes to
+// another device that has streams of its own.
 nb::object copy_of(const TensorHandle& self, nb::handle runtime_object, nb::handle dtype,
                    nb::handle device) {
   auto& runtime = nb::cast<RuntimeHandle&>(runtime_object);
@@ -71,16 +80,20 @@ nb::object copy_of(const TensorHandle& self, nb::handle runtime_object, nb::hand
   from.kind = OPDOCK_KIND_DENSE;
   from.rows = nullptr;
   from.height = 0;
+  const bool keeps_stream = new_device.is_cpu() || new_device == self.tensor.device();
+  void* const stream = keeps_stream ? self.stream : nullptr;
+  order_before(self, runtime, reinterpret_cast<uintptr_t>(stream));
   Tensor copy;
   runtime.run([&] {
     const OpdockInts shape{from.shape, static_cast<size_t>(from.rank)};
     const OpdockTensor* to = nullptr;
-    OpdockError* error = opdock_tensor_empty(runtime.raw(), shape, new_dtype, new_device, &to);
+    OpdockError* error =
+        opdock_tensor_empty_on_stream(runtime.raw(), shape, new_dtype, new_device, stream, &to);
     if (error != nullptr) return error;
     copy = Tensor::adopt(to);
-    return opdock_tensor_copy(runtime.raw(), to, &from, nullptr);
+    return opdock_tensor_copy(runtime.raw(), to, &from, stream);
   });
-  return TensorHandle::wrap(std::move(copy), runtime_object);
+  return TensorHandle::wrap(std::move(copy), runtime_object, stream);
 }
 
 }  // namespace
@@ -91,9 +104,11 @@ const TensorHandle* TensorHandle::of(nb::handle object) {
   return nb::inst_ptr<TensorHandle>(object);
 }
 
-nb::object TensorHandle::wrap(Tensor tensor, nb::handle runtime) {
+nb::object TensorHandle::wrap(Tensor tensor, nb::handle runtime, void* stream) {
+  if (stream != nullptr && tensor.device().is_cpu()) stream = nullptr;
   nb::object object = nb::inst_alloc(tensor_class.get());
-  new (nb::inst_ptr<TensorHandle>(object)) TensorHandle{std::move(tensor), nb::borrow(runtime)};
+  new (nb::inst_ptr<TensorHandle>(object))
+      TensorHandle{std::move(tensor), nb::borrow(runtime), stream};
   nb::inst_mark_ready(object);
   return object;
 }
@@ -106,9 +121,9 @@ void define_tensor(nb::module_& module) {
   module.def(
       "as_tensor",
       [](nb::handle array) {
-        return TensorHandle::of(array) != nullptr
-                   ? nb::borrow(array)
-                   : TensorHandle::wrap(share_array(array), nb::none());
+        if (TensorHandle::of(array) != nullptr) return nb::borrow(array);
+        TensorHandle shared = share_array(array);
+        return TensorHandle::wrap(std::move(shared.tensor), shared.runtime, shared.stream);
       },
       any);
   type.def("__init__", initialise, any, any, any, any, any)
@@ -124,15 +139,19 @@ void define_tensor(nb::module_& module) {
       .def_prop_ro("rows", rows_of)
       .def_prop_ro("_height", [](Self self) { return self.tensor.height(); })
       .def_prop_ro("_layout", [](Self self) { return self.tensor.raw()->layout; })
+      .def_prop_ro("_stream", [](Self self) { return reinterpret_cast<uintptr_t>(self.stream); })
       .def_ro("_runtime", &TensorHandle::runtime)
       .def("_copy", copy_of)
+      .def("_order_before", order_before)
       .def("_numpy",
            [](Self self) { return fits_numpy(self.tensor) ? to_numpy(self.tensor) : nb::none(); })
       .def("_capsule", [](Self self, bool versioned,
                           bool is_copy) { return to_capsule(self.tensor, versioned, is_copy); })
       .def(
           "_like",
-          [](Self self, nb::handle like) { return export_like(self.tensor, like, self.runtime); },
+          [](Self self, nb::handle like) {
+            return export_like(self.tensor, like, self.runtime, self.stream);
+          },
           any);
 }
 

@@ -9,10 +9,11 @@ struct TensorHandle {
   // Null if `object` is something else.
   static const TensorHandle* of(nb::handle object);
   // Makes an opdock.Tensor.
-  static nb::object wrap(Tensor tensor, nb::handle runtime);
+  static nb::object wrap(Tensor tensor, nb::handle runtime, void* stream = nullptr);
 
   Tensor tensor;
   nb::object runtime;  // the RuntimeHandle that made it and so knows its device, or None
+  void* stream;        // in whose order its elements are read and written
 };
 
 void define_tensor(nb::module_& module);

@@ -26,6 +26,10 @@ class Library:
         except TypeError:  # the protocol's way of saying that there are only legacy capsules
             return array.__dlpack__()
 
+    def capsule_stream(self, array: Any) -> int:
+        """Where the array's capsule is ready. With no `stream=`, that is the default stream."""
+        return 0
+
     def wrap(self, tensor: Tensor, like: Any) -> Any:
         if hasattr(like, "__array_namespace__"):
             package = like.__array_namespace__()
@@ -65,6 +69,11 @@ class Torch(Library):
             array = array.resolve_conj().resolve_neg()
         return super().unwrap(array, is_written)
 
+    def capsule_stream(self, array: Any) -> int:
+        """Before 2.10 PyTorch has no table. It orders no streams unless it is asked to."""
+        cuda = sys.modules["torch"].cuda
+        return int(cuda.current_stream(array.device).cuda_stream) if array.is_cuda else 0
+
     def note_write(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
 
@@ -91,7 +100,8 @@ class _Unguarded:
         self.__dlpack_device__ = tensor.__dlpack_device__
         self._tensor = tensor
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, stream: object = None, **_: object) -> object:
+        self._tensor._make_ready_for(stream)
         return self._tensor._capsule(False, False)
 
 
@@ -117,6 +127,11 @@ def unwrap(array: Any, is_written: bool) -> tuple[object, bool] | None:
     """What to read the array from and whether it is immutable; None if it is not an array."""
     library = _library_of(array.__class__)
     return (library.unwrap(array, is_written), library.is_immutable) if library else None
+
+
+def capsule_stream(array: Any) -> int:
+    library = _library_of(array.__class__)
+    return library.capsule_stream(array) if library else 0
 
 
 def wrap(tensor: Tensor, like: Any) -> Any:

@@ -15,6 +15,9 @@ from opdock._runtime import Runtime, default_runtime
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+# What DLPack's `stream` may be besides a handle.
+_NO_STREAM, _DEFAULT_STREAM = -1, 1
+
 
 class Tensor(_native.TensorHandle):
     """An array with a version, and perhaps LoD, selected rows, a layout or a plugin's device.
@@ -135,7 +138,18 @@ class Tensor(_native.TensorHandle):
         is_versioned = max_version is not None and max_version[0] >= 1
         if tensor.read_only and not is_versioned:
             raise ExportError("DLPack before 1.0 can't mark a tensor read-only; pass its copy()")
+        tensor._make_ready_for(stream)
         return tensor._capsule(is_versioned, tensor is not self)
+
+    def _make_ready_for(self, stream: object) -> None:
+        """Makes a consumer's stream, as DLPack writes it, wait for the tensor's own."""
+        if self.device == "cpu" or stream == _NO_STREAM:
+            return
+        if stream is None or stream == _DEFAULT_STREAM:
+            stream = 0
+        if not isinstance(stream, int) or stream < 0:
+            raise ExportError(f"stream must be None, -1 or a stream's handle, not {stream!r}")
+        self._order_before(self._runtime or default_runtime._handle, stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return parse_device(self.device)
@@ -177,4 +191,6 @@ def _row_numbers(rows: Any, values: Tensor) -> Tensor:
         raise Error(f"Tensor: rows must be integers, not {numbers.dtype}")
     if numbers.device == values.device == "cpu":
         return Tensor(numbers.numpy().astype(numpy.int64))
-    return numbers._copy_to(values.device, "int64", values._runtime)
+    numbers = numbers._copy_to(values.device, "int64", values._runtime)
+    numbers._make_ready_for(values._stream)
+    return numbers

@@ -1,0 +1,256 @@
+"""Side streams, DLPack's stream argument and graph capture."""
+
+import contextlib
+import ctypes
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, py_object
+
+import numpy as np
+import pytest
+
+import opdock
+
+SIZE = 4096
+NON_BLOCKING, NOT_READY, CAPTURE_GLOBAL, AUTO_FREE, DEFAULT_KIND = 1, 600, 0, 1, 4
+
+
+def python_api(name, result, *parameters):
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+new_capsule = python_api("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)
+capsule_pointer = python_api("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
+rename_capsule = python_api("PyCapsule_SetName", c_int, py_object, c_char_p)
+new_reference = python_api("Py_NewRef", c_void_p, py_object)
+FRESH, USED, TABLE = b"dltensor_versioned", b"used_dltensor_versioned", b"dlpack_exchange_api"
+
+
+@ctypes.PYFUNCTYPE(c_int, py_object, POINTER(c_void_p))
+def lend(array, managed):
+    capsule = array.__dlpack__(stream=-1, max_version=(1, 0))
+    managed[0] = capsule_pointer(capsule, FRESH)
+    return rename_capsule(capsule, USED)
+
+
+@ctypes.PYFUNCTYPE(c_int, c_void_p, POINTER(c_void_p))
+def adopt(managed, result):
+    result[0] = new_reference(Array(new_capsule(managed, FRESH, None)))
+    return 0
+
+
+@ctypes.PYFUNCTYPE(c_int, c_int, c_int, POINTER(c_void_p))
+def current_stream(device_type, index, stream):
+    stream[0] = Array.stream
+    return 0
+
+
+FUNCTIONS = [ctypes.cast(f, c_void_p) for f in (None, lend, adopt, None, current_stream)]
+EXCHANGE_TABLE = (c_void_p * 7)(1, None, *FUNCTIONS)
+
+
+class Array:
+    """Of a library that has a current stream and tells it by DLPack's table, as PyTorch does."""
+
+    __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(EXCHANGE_TABLE), TABLE, None)
+    stream = None
+
+    def __init__(self, source):
+        self.tensor = opdock.Tensor(source)
+        self.__dlpack_device__ = self.tensor.__dlpack_device__
+
+    def __dlpack__(self, **keywords):
+        return self.tensor.__dlpack__(**keywords)
+
+
+class Stream:
+    def __init__(self, cudart):
+        self.cudart, self.raw = cudart, c_void_p()
+        assert cudart.cudaSetDevice(0) == 0
+        assert cudart.cudaStreamCreateWithFlags(byref(self.raw), NON_BLOCKING) == 0
+
+    def __enter__(self):
+        Array.stream = self.raw.value
+
+    def __exit__(self, *exception):
+        Array.stream = None
+
+    def read(self, capsule):
+        """The values, as work on this stream sees them."""
+        data = c_void_p.from_address(capsule_pointer(capsule, b"dltensor"))
+        values = np.empty(SIZE, np.float32)
+        to, size = c_void_p(values.ctypes.data), c_size_t(values.nbytes)
+        assert self.cudart.cudaMemcpyAsync(to, data, size, DEFAULT_KIND, self.raw) == 0
+        assert self.cudart.cudaStreamSynchronize(self.raw) == 0
+        return set(values)
+
+    def peek(self, array):
+        return self.read(array.__dlpack__(stream=-1))
+
+    @contextlib.contextmanager
+    def capture(self):
+        """Gives a function that launches the graph, once the block has ended."""
+        cudart, graph, runnable = self.cudart, c_void_p(), c_void_p()
+
+        def launch():
+            assert cudart.cudaGraphLaunch(runnable, self.raw) == 0
+
+        assert cudart.cudaDeviceSynchronize() == 0
+        assert cudart.cudaStreamBeginCapture(self.raw, CAPTURE_GLOBAL) == 0
+        try:
+            with self:
+                yield launch
+        finally:
+            status = cudart.cudaStreamEndCapture(self.raw, byref(graph))
+        assert status == 0
+        flags = ctypes.c_ulonglong(AUTO_FREE)
+        assert cudart.cudaGraphInstantiateWithFlags(byref(runnable), graph, flags) == 0
+
+
+@pytest.fixture
+def side(cudart):
+    return Stream(cudart)
+
+
+@pytest.fixture
+def filled(ops, cudart):
+    """filled(value) is an Array that any stream may use, as it is kept until all are idle."""
+    kept = []
+
+    def make(value):
+        kept.append(ops.full([SIZE], value, place="cuda"))
+        assert cudart.cudaSetDevice(0) == cudart.cudaDeviceSynchronize() == 0
+        return Array(kept[-1])
+
+    yield make
+    assert cudart.cudaDeviceSynchronize() == 0
+
+
+@pytest.fixture
+def delay(ops, emulator):
+    """delay(x) keeps the stream of x busy for milliseconds, so that what is not ordered shows."""
+
+    def run(x):
+        for _ in range(0 if emulator else 8):
+            ops.tile(x, [2**16, 1])
+
+    return run
+
+
+def test_a_call_runs_on_the_librarys_current_stream_and_does_not_wait(ops, side, filled, delay):
+    x = filled(1)
+    with side:
+        delay(x)
+        y = ops.multiply(ops.add(x, 2.0), np.full(SIZE, 2, np.float32))
+    assert isinstance(y, Array)
+    assert side.peek(y) == {6}
+
+
+def test_a_call_only_queues_its_work(ops, cudart, emulator, side, filled):
+    if not emulator:
+        pytest.skip("a real GPU may have finished already")
+    x = filled(1)
+    with side:
+        ops.multiply(ops.add(x, 2.0), np.full(SIZE, 2, np.float32))
+    assert cudart.cudaStreamQuery(side.raw) == NOT_READY
+    assert cudart.cudaStreamQuery(None) == 0
+
+
+def test_a_consumers_stream_waits_for_the_tensor(ops, side, filled, delay):
+    x = filled(1).tensor
+    delay(x)
+    assert side.read(ops.add(x, x).__dlpack__(stream=side.raw.value)) == {2}
+
+
+@pytest.mark.parametrize("default", [None, 1])
+def test_a_tensor_remembers_its_stream(ops, cudart, runtime, side, filled, delay, fetch, default):
+    x = filled(1)
+    with side:
+        delay(x)
+        y = ops.add(x, filled(2).tensor)
+        z = opdock.Tensor(ops.add(x, x)).to(dtype="float64", runtime=runtime)
+    assert set(fetch(z)) == {2}
+    with side:
+        delay(x)
+        ops.add_(y, x)
+    reader = Stream(cudart)
+    reader.raw = c_void_p(default)
+    assert reader.read(y.__dlpack__(stream=default)) == {4}
+
+
+def test_a_call_orders_the_streams_of_all_its_tensors(ops, side, filled, delay, fetch):
+    x, total = filled(1), filled(0).tensor
+    delay(total)
+    ops.add_(total, 5.0)
+    with side:
+        delay(x)
+        ops.add_(total, x)
+    assert set(fetch(total)) == {6}
+
+
+def test_gradients_reach_the_stream_that_is_current_by_then(ops, cudart, side, filled, delay):
+    x, later = filled(3), Stream(cudart)
+    with side:
+        delay(x)
+        _, pullback = opdock.vjp(ops.relu, x)
+    with later:
+        (gradient,) = pullback(2.0)
+    assert later.peek(gradient) == {2}
+
+
+def test_a_library_without_the_table_is_ordered_by_the_protocol(ops, side, filled, delay):
+    class Plain:
+        """Works on the side stream, which it makes known only through `stream=`."""
+
+        def __init__(self, tensor):
+            self.tensor, self.__dlpack_device__ = tensor, tensor.__dlpack_device__
+
+        def __dlpack__(self, **keywords):
+            return self.tensor.__dlpack__(**keywords)
+
+        def __array_namespace__(self):
+            return self
+
+        def from_dlpack(self, source):
+            return source.__dlpack__(stream=side.raw.value)
+
+    x = filled(1)
+    with side:
+        delay(x)
+        y = ops.add(x, x.tensor)
+    assert side.read(ops.multiply(Plain(y), 3.0)) == {6}
+    ops.scale_(Plain(y), 4.0)
+    assert side.peek(y) == {8}
+
+
+def test_a_stream_that_is_not_a_number_is_refused(filled):
+    with pytest.raises(opdock.Error, match="stream must be"):
+        filled(0).tensor.__dlpack__(stream="default")
+
+
+def test_a_graph_replays_calls_with_their_numbers_and_temporaries(ops, side, filled):
+    x, out = filled(1), filled(0)
+    dropped = [ops.full([SIZE], 0, place="cuda")]
+    with side:
+        dropped.append(ops.add(x, x))
+    with side.capture() as launch:
+        ops.add_(x, 1.0)
+        halves = ops.split_with_num(ops.cast(ops.relu(x), "float16"), 2, 0)
+        ops.multiply(ops.concat(halves), x, out=out)
+        kept = ops.scale(out, -1.0)
+        del halves
+        dropped.clear()
+    assert side.peek(x) == {1}
+    for value in (2, 3):
+        launch()
+        assert (side.peek(out), side.peek(kept)) == ({value**2}, {-(value**2)})
+    with side:
+        assert side.peek(ops.add(x, x)) == {6}
+
+
+def test_a_copy_that_a_graph_cannot_hold_is_refused_and_spoils_nothing(ops, side, filled):
+    x = filled(1)
+    with side.capture() as launch:
+        with pytest.raises(opdock.Error, match="can't capture a copy of 16384 bytes from the CPU"):
+            ops.add(x, np.ones(SIZE, np.float32))
+        ops.add_(x, x)
+    launch()
+    assert side.peek(x) == {2}
