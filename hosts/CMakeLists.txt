@@ -1,3 +1,5 @@
 add_subdirectory(api)
 add_subdirectory(cli)
 add_subdirectory(python)
+add_subdirectory(graph)
+add_subdirectory(onnxruntime)

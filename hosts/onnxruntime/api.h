@@ -1,0 +1,52 @@
+// ONNX Runtime's table of functions, and the way of errors across it.
+#pragma once
+
+#include <onnxruntime_c_api.h>
+#include <opdock/error.h>
+
+#include <memory>
+
+namespace opdock::onnxruntime {
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+class Api {
+ public:
+  // The first with shape inference and a thread pool for custom ops.
+  static constexpr uint32_t version = 17;
+
+  // False if this ONNX Runtime is too old.
+  explicit Api(const OrtApiBase& base);
+  explicit operator bool() const { return table_ != nullptr; }
+  bool operator==(const Api&) const = default;
+
+  const OrtApi* operator->() const { return table_; }
+  // Version 24, for shortcuts, or null.
+  const OrtApi* recent() const { return recent_; }
+
+  void check(OrtStatus* status) const {
+    if (status != nullptr) rethrow(status);
+  }
+  bool succeeds(OrtStatus* status) const;
+
+  // Runs `body` where ONNX Runtime expects a status.
+  template <class Body>
+  OrtStatus* catch_errors(const Body& body) const noexcept {
+    try {
+      body();
+      return nullptr;
+    } catch (...) {
+      return current_status();
+    }
+  }
+
+ private:
+  [[noreturn]] void rethrow(OrtStatus* status) const;
+  OrtStatus* current_status() const noexcept;
+
+  const OrtApi* table_ = nullptr;
+  const OrtApi* recent_ = nullptr;
+};
+
+}  // namespace opdock::onnxruntime

@@ -1,0 +1,32 @@
+// A node of a session.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "hosts/graph/node.h"
+#include "hosts/onnxruntime/custom_op.h"
+
+namespace opdock::onnxruntime {
+
+class Kernel {
+ public:
+  Kernel(const CustomOp& op, const OrtKernelInfo* node);
+  ~Kernel();
+
+  // From many threads at once.
+  OrtStatus* compute(OrtKernelContext* context) noexcept;
+
+ private:
+  class Runner;
+
+  std::unique_ptr<Runner> borrow();
+  void give_back(std::unique_ptr<Runner> runner);
+
+  const CustomOp& op_;
+  std::shared_ptr<const graph::SavedNode> saved_;
+  std::vector<bool> is_output_present_;
+  std::array<std::atomic<Runner*>, 32> idle_{};
+};
+
+}  // namespace opdock::onnxruntime

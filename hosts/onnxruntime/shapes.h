@@ -1,0 +1,11 @@
+// Type and shape inference, while a session is created.
+#pragma once
+
+#include "hosts/onnxruntime/custom_op.h"
+
+namespace opdock::onnxruntime {
+
+// Tells ONNX Runtime what is certain of a node's outputs, for it folds that into constants.
+void publish_shapes(const CustomOp& op, OrtShapeInferContext* node);
+
+}  // namespace opdock::onnxruntime
