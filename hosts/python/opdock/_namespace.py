@@ -80,10 +80,11 @@ class Namespace:
 
     __module__ = "opdock"
     # __dict__ holds only what has been looked up, so that the next look-up runs no Python.
-    __slots__ = ("__catalog", "__dict__", "__prefix", "__weakref__")
+    __slots__ = ("__catalog", "__dict__", "__prefix", "__root", "__weakref__")
 
-    def __init__(self, catalog: Catalog, prefix: str = "") -> None:
+    def __init__(self, catalog: Catalog, prefix: str = "", root: str = "opdock.ops") -> None:
         self.__catalog = catalog
+        self.__root = root
         self.__prefix = prefix
         catalog.namespaces.add(self)
 
@@ -118,9 +119,9 @@ class Namespace:
         return sorted({name.partition(".")[0] for name in self})
 
     def __repr__(self) -> str:
-        return f"<opdock.ops.{self.__prefix}*>"
+        return f"<{self.__root}.{self.__prefix}*>"
 
     def __inner(self, name: str) -> Namespace | None:
         prefix = f"{self.__prefix}{name}."
         exists = any(other.startswith(prefix) for other in self.__catalog.refresh())
-        return Namespace(self.__catalog, prefix) if exists else None
+        return Namespace(self.__catalog, prefix, self.__root) if exists else None

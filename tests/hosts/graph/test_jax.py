@@ -1,0 +1,370 @@
+"""opdock's ops under JAX's transformations, held against JAX's own functions."""
+
+import inspect
+import os
+import pickle
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.test_util import check_grads
+
+import opdock
+import opdock.jax
+from opdock.jax import ops
+
+pytestmark = pytest.mark.usefixtures("plugins")
+
+assert_close = partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-5)
+
+
+def normal(*shape, dtype=np.float32):
+    generator = np.random.default_rng(shape)
+    values = generator.standard_normal(shape)
+    if np.issubdtype(dtype, np.complexfloating):
+        values = values + 1j * generator.standard_normal(shape)
+    return np.asarray(values, dtype)
+
+
+X, W = normal(4, 6), normal(6)
+
+
+def rms_norm(x, weight):
+    return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * weight
+
+
+def test_an_op_runs_eagerly_and_under_jit():
+    scale_rows = ops.demo.scale_rows
+    for function in (scale_rows, jax.jit(scale_rows, static_argnames="bias")):
+        for bias in (0.5, 2):
+            out = function(X, w=W, bias=bias)
+            assert isinstance(out, jax.Array)
+            assert_close(out, X * W + bias)
+
+
+def test_an_op_looks_like_a_function():
+    assert list(inspect.signature(ops.demo.scale_rows).parameters) == ["x", "w", "bias"]
+    assert "... c, c -> ... c" in ops.demo.scale_rows.__doc__
+    assert ops["demo.scale_rows"] is ops.demo.scale_rows
+    assert {"add", "demo"} <= set(dir(ops))
+    assert_close(pickle.loads(pickle.dumps(ops.relu))(X), X.clip(0))
+    with pytest.raises(AttributeError, match="did you mean"):
+        _ = ops.demo.scale_row
+
+
+def test_every_attribute_type_arrives_exactly(every_attribute, lines_of):
+    values, lines = every_attribute
+    assert lines_of(ops.graph.show(**values)) == lines
+    scalars = [lines_of(ops.graph.show(scalar=one))[6] for one in (1, 1.0, True, 0.0, -0.0)]
+    assert scalars == ["int:1", "float:1", "bool:1", "float:0", "float:-0"]
+
+
+def test_lists_optional_tensors_and_several_outputs():
+    @jax.jit
+    def all_kinds(x, w):
+        parts = ops.split(x, [2, -1], 1)
+        return parts, ops.tour.total([x, x]), ops.tour.total([x], start=w), ops.graph.signs(x)
+
+    parts, twice, shifted, signs = all_kinds(X, W)
+    assert (type(parts), type(signs)) == (list, tuple)
+    expected = [X[:, :2], X[:, 2:], 2 * X, X + W, X, -X]
+    for found, wanted in zip([*parts, twice, shifted, *signs], expected, strict=True):
+        assert_close(found, wanted)
+
+
+def test_numbers_take_the_arrays_dtype_and_results_take_jaxs():
+    half = jnp.asarray(X, jnp.bfloat16)
+    assert ops.multiply(half, 2.0).dtype == ops.add(half, 1).dtype == jnp.bfloat16
+    assert_close(ops.embedding(3, X), X[3])
+    total = ops.sum(np.arange(5, dtype=np.int32))
+    assert (total, total.dtype) == (10, jnp.int32)
+
+
+def test_a_scalar_may_be_traced():
+    scale = jax.jit(lambda x, factor: ops.scale(x, factor, 1.0))
+    assert_close(scale(X, 3.0), 3 * X + 1)
+    assert_close(jax.grad(lambda x: scale(x, 3.0).sum())(X), np.full_like(X, 3))
+    assert_close(jax.vmap(scale, (None, 0))(W, X[:, 0]), X[:, :1] * W + 1)
+
+
+def test_an_op_that_works_in_place_returns_a_new_array_or_reuses_a_donated_one():
+    x = jnp.asarray(X)
+    assert_close(ops.add_(x, W), X + W)
+    assert_close(x, X)
+    param, master = ops.sgd_(x, np.float32([0.5]), x)
+    assert master is None
+    assert_close(param, X / 2)
+    address = param.unsafe_buffer_pointer()
+    assert jax.jit(ops.add_, donate_argnums=0)(param, W).unsafe_buffer_pointer() == address
+
+
+def test_the_kernel_reads_and_writes_the_engines_own_memory():
+    x = jnp.asarray(X)
+    out = ops.graph.addresses(x)
+    assert out.tolist() == [array.unsafe_buffer_pointer() % 2**32 for array in (x, out)]
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
+def test_loops_run_on_xlas_threads():
+    assert ops.graph.meet(X).tolist() == [2, 0]
+
+
+def test_many_calls_at_once_do_not_starve_the_pool():
+    a = normal(128, 128) / 16
+    powers = jax.jit(lambda a: [ops.matmul(ops.matmul(a + i, a), a) for i in range(8)])
+    for i, found in enumerate(powers(a)):
+        assert_close(found, (a + i) @ a @ a, atol=1e-3)
+
+
+def test_effectful_calls_are_neither_merged_nor_dropped():
+    @jax.jit
+    def three(x):
+        ops.graph.tick(x)
+        return ops.graph.tick(x), ops.graph.tick(x)
+
+    before = ops.graph.tick(W)[0]
+    first, second = three(W)
+    jax.effects_barrier()
+    assert first[0] != second[0]
+    assert ops.graph.tick(W)[0] == before + 4
+    assert len(set(jax.vmap(ops.graph.tick)(X)[:, 0].tolist())) == 4
+    assert_close(jax.jit(jax.grad(lambda x: ops.graph.tick(x).sum()))(W), np.ones(6))
+
+
+def test_a_reload_reaches_compiled_functions(change_to):
+    change_to(1)
+    function = jax.jit(jax.value_and_grad(lambda x: ops.changing.which(x)[0]))
+    for version in (1, 2, 1):
+        change_to(version)
+        value, gradient = function(W)
+        assert (value, gradient[0]) == (version, version)
+    change_to(3)
+    assert [out[0] for out in ops.changing.which(W)] == [3, 4]
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"changing\.which"):
+        jax.block_until_ready(function(W))
+
+
+# The op, its attributes, its arguments' shapes, and how many derivatives it has.
+DIFFERENTIABLE = [
+    ("sample.rms_norm", {}, [(3, 4), (4,)], 1),
+    ("relu", {}, [(5,)], 2),
+    ("gelu", {"approximate": True}, [(5,)], 1),
+    ("silu", {}, [(5,)], 1),
+    ("add", {}, [(2, 3), (3,)], 2),
+    ("subtract", {}, [(2, 1), (3,)], 2),
+    ("multiply", {}, [(2, 3), (3,)], 2),
+    ("divide", {}, [(2, 3), (3,)], 1),
+    ("scale", {"scale": 3, "bias": 1.5}, [(3,)], 2),
+    ("cast", {"dtype": "complex128"}, [(3,)], 2),
+    ("layer_norm", {}, [(3, 4), (4,), (4,)], 1),
+    ("layer_norm", {}, [(3, 4)], 1),
+    ("sum", {"axis": [1]}, [(2, 3)], 2),
+    ("mean", {"axis": 0, "keepdim": True}, [(2, 3)], 2),
+    ("max", {"axis": 1}, [(2, 3)], 1),
+    ("reshape", {"shape": [3, -1]}, [(2, 3)], 2),
+    ("softmax", {"axis": -1}, [(2, 3)], 1),
+    ("split", {"sections": [1, -1], "axis": 1}, [(2, 3)], 2),
+    ("split_with_num", {"num": 2, "axis": 0}, [(2, 3)], 2),
+    ("concat", {"axis": 1}, [[(2, 1), (2, 3)]], 2),
+    ("tile", {"repeat_times": [2, 2]}, [(3,)], 2),
+    ("transpose", {"perm": [1, 0]}, [(2, 3)], 2),
+    ("matmul", {"transpose_y": True}, [(2, 2, 3), (4, 3)], 2),
+    ("einsum", {"equation": "ij,jk,kl->il"}, [[(2, 3), (3, 4), (4, 2)]], 2),
+    ("fused_linear", {"activation": "gelu"}, [(2, 3), (3, 4), (4,)], 1),
+]
+COMPLEX = [case for case in DIFFERENTIABLE if case[0] in ("multiply", "divide", "matmul", "einsum")]
+
+
+def check_gradients(function, shapes, order, dtype):
+    args = jax.tree.map(
+        lambda s: normal(*s, dtype=dtype), shapes, is_leaf=lambda s: type(s) is tuple
+    )
+    with jax.enable_x64():
+        check_grads(function, args, order, modes=["rev"], eps=1e-6 if dtype != np.float32 else None)
+
+
+@pytest.mark.parametrize(("name", "attributes", "shapes", "order"), DIFFERENTIABLE, ids=str)
+def test_gradients_agree_with_differences(name, attributes, shapes, order):
+    check_gradients(partial(ops[name], **attributes), shapes, order, np.float64)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "shapes", "order"), [*COMPLEX, ("conj", {}, [(3,)], 2)], ids=str
+)
+def test_complex_gradients_follow_jaxs_convention(name, attributes, shapes, order):
+    check_gradients(partial(ops[name], **attributes), shapes, order, np.complex128)
+
+
+def test_gradients_of_float32_samples_and_of_ops_with_integer_arguments():
+    check_gradients(partial(ops.demo.scale_rows, bias=1.0), [(3, 4), (4,)], 1, np.float32)
+    check_gradients(partial(ops.embedding, np.int32([2, 0, 2])), [(3, 4)], 2, np.float64)
+
+
+def test_a_model_trains_as_with_jaxs_own_functions():
+    def losses(norm, einsum):
+        def loss(weights):
+            def layer(x, weight):
+                return jnp.tanh(einsum("bi,ij->bj", norm(x, weights[0]), weight)), None
+
+            return jnp.mean(jax.lax.scan(jax.checkpoint(layer), X, weights[1])[0] ** 2)
+
+        def step(weights, _):
+            value, gradients = jax.value_and_grad(loss)(weights)
+            return jax.tree.map(lambda w, g: w - 0.1 * g, weights, gradients), value
+
+        return jax.lax.scan(step, (W, normal(2, 6, 6)), length=5)[1]
+
+    assert_close(losses(ops.sample.rms_norm, opdock.jax.einsum), losses(rms_norm, jnp.einsum))
+
+
+def test_only_the_gradients_that_are_asked_for_are_computed():
+    y = normal(6, 5)
+    gradient = jax.grad(lambda y: opdock.jax.einsum("ij,jk->ik", X, y).sum())
+    assert_close(gradient(y), np.tile(X.sum(0)[:, None], 5))
+    assert '"-x_grad x_grad"' in jax.jit(gradient).lower(y).as_text()
+    assert_close(jax.grad(lambda x: ops.graph.signs(x)[1].sum())(W), -np.ones(6))
+    assert_close(jax.grad(lambda x: ops.graph.weigh(x, W).sum())(W), W)
+
+
+def test_what_has_no_gradient_may_stand_beside_what_has():
+    def loss(x):
+        return jnp.where(ops.greater_than(x, 0.0), x, 0).sum(), ops.tour.total([x])
+
+    assert_close(jax.grad(loss, has_aux=True)(X)[0], X > 0)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: ops.nonzero(X), "nonzero: the shape of out depends on the data"),
+        (lambda: jax.jvp(ops.relu, (X,), (X,)), "relu: .* no forward-mode derivative"),
+        (lambda: jax.jit(lambda x: jax.jvp(ops.relu, (x,), (x,)))(X), "no forward-mode"),
+        (lambda: jax.jacfwd(ops.relu)(W), "no forward-mode"),
+        (lambda: jax.hessian(lambda x: ops.multiply(x, x).sum())(W), "no forward-mode"),
+        (lambda: jax.grad(lambda x: ops.tour.total([x]).sum())(X), r"tour\.total: .* no backward"),
+        (lambda: jax.grad(jax.grad(ops.silu))(1.0), "silu_grad: it has no backward op"),
+        (lambda: jax.grad(lambda w: ops.graph.weigh(W, w).sum())(W), "no gradient for weight"),
+        (lambda: jax.grad(lambda s: ops.scale(X, s).sum())(1.0), "no gradient for scale"),
+        (lambda: jax.grad(lambda w: ops.embedding(1, w, sparse=True).sum())(X), "selected rows"),
+        (lambda: jax.jit(ops.softmax)(X, 1), "softmax: axis: it must be known when"),
+        (lambda: ops.demo.scale_rows(X, W[:5]), r"demo\.scale_rows: .*5"),
+        (lambda: ops.demo.scale_rows(X, W, bias="a"), r"demo\.scale_rows: bias: "),
+        (lambda: ops.demo.scale_rows(X, [1.0]), "w: expected an array, but got list"),
+        (lambda: ops.demo.scale_rows(X), "the argument w is missing"),
+        (lambda: ops.relu(X, out=X), "there is no out="),
+        (lambda: ops.relu(jax.random.key(0)), "relu: x: expected a dtype"),
+        (lambda: ops.concat(X), "concat: x: expected a list or tuple"),
+    ],
+)
+def test_what_jax_cannot_express_is_a_clear_error(attempt, message):
+    with pytest.raises(opdock.Error, match=message):
+        attempt()
+
+
+def test_a_kernels_error_is_jaxs_exception():
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"graph\.explode: boom"):
+        ops.graph.explode(X).block_until_ready()
+    with pytest.raises(jax.errors.JaxRuntimeError, match="no kernel for cpu int32"):
+        ops.graph.signs(np.int32([1]))[0].block_until_ready()
+
+
+# The function, its arguments' shapes with the batch of 3, vmap's in_axes, and whether it loops.
+BATCHED = {
+    "rows": (lambda x, w: ops.sample.rms_norm(x, w), [(4, 3, 6), (6,)], (1, None), False),
+    "weights": (lambda x, w: ops.sample.rms_norm(x, w), [(4, 6), (3, 6)], (None, 0), True),
+    "lower rank": (lambda x, y: ops.subtract(x, y), [(3, 2), (3, 2)], (0, None), False),
+    "last axis": (lambda x: ops.softmax(x, -1), [(3, 3, 3)], (0,), False),
+    "counted axis": (lambda x: ops.softmax(x, 1), [(3, 3, 3)], (0,), True),
+    "all axes": (lambda x: ops.sum(x), [(3, 3)], (0,), True),
+    "vectors": (lambda x, y: ops.matmul(x, y), [(3, 3), (3, 3)], (0, 0), None),
+    "matrices": (lambda x, y: ops.matmul(x, y), [(2, 4), (3, 4, 5)], (None, 0), False),
+    "lists": (
+        lambda x, y: ops.split(ops.concat([x, y], -1), [1, -1], -1),
+        [(3, 2), (4,)],
+        (0, None),
+        False,
+    ),
+    "einsum": (lambda x, y: opdock.jax.einsum("ij,j", x, y), [(3, 2, 3), (3,)], (0, None), True),
+    "view": (lambda x: ops.reshape(x, [-1]), [(3, 2, 2)], (0,), None),
+}
+
+
+@pytest.mark.parametrize("case", BATCHED)
+def test_vmap_is_one_call_where_the_rule_allows_and_else_a_loop(case):
+    function, shapes, axes, does_loop = BATCHED[case]
+    args = [normal(*shape) + i for i, shape in enumerate(shapes)]
+    examples = [
+        function(
+            *(x if axis is None else x.take(i, axis) for x, axis in zip(args, axes, strict=True))
+        )
+        for i in range(3)
+    ]
+    batched = jax.jit(jax.vmap(function, axes))
+    jax.tree.map(assert_close, batched(*args), jax.tree.map(lambda *x: np.stack(x), *examples))
+    assert does_loop in (None, "while" in batched.lower(*args).as_text())
+
+
+def test_vmap_and_grad_nest_in_any_order():
+    x = normal(2, 3, 4, 6)
+
+    def nested(norm):
+        def loss(x, w):
+            return (norm(x, w) ** 3).sum()
+
+        of_batch = jax.grad(lambda w: jax.vmap(jax.vmap(loss, (0, None)), (0, None))(x, w).sum())
+        for_each = jax.vmap(jax.grad(loss, (0, 1)), (0, None))
+        return of_batch, [of_batch(W), for_each(x, W), jax.jacrev(norm)(X, W)]
+
+    of_batch, found = nested(ops.sample.rms_norm)
+    jax.tree.map(partial(assert_close, atol=1e-4), found, nested(rms_norm)[1])
+    assert "while" not in jax.jit(of_batch).lower(W).as_text()
+
+
+def test_an_export_with_symbolic_shapes_runs_in_another_process(plugins, tmp_path):
+    def model(x, w):
+        doubled = ops.concat([x, ops.add(x, x[:1])], 0)
+        return ops.reshape(jax.vmap(ops.sample.rms_norm, (0, None))(doubled, w), [-1, 3])
+
+    b, c = jax.export.symbolic_shape("b, c")
+    spec = partial(jax.ShapeDtypeStruct, dtype=np.float32)
+    exported = jax.export.export(jax.jit(model))(spec((b, 3 * c)), spec((3 * c,)))
+    assert exported.out_avals[0].shape == (2 * b * c, 3)
+    gradient = jax.export.export(jax.jit(jax.grad(lambda x: model(x, W).sum())))(spec((b, 6)))
+
+    def reference(x, w):
+        return rms_norm(jnp.vstack([x, x + x[:1]]), w).reshape(-1, 3)
+
+    assert_close(gradient.call(X), jax.grad(lambda x: reference(x, W).sum())(X))
+    (tmp_path / "saved").write_bytes(pickle.dumps((exported, X[:3], W, reference(X[:3], W))))
+    script = f"""if True:
+        import pickle, sys, numpy, opdock
+        assert not {{"jax", "onnxruntime", "torch"}} & sys.modules.keys()
+        import opdock.jax
+        opdock.load({str(plugins[1])!r})
+        exported, x, w, expected = pickle.load(open("saved", "rb"))
+        numpy.testing.assert_allclose(exported.call(x, w), expected, 1e-5, 1e-5)
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
+
+
+def test_the_saved_form_of_a_call_stays_as_it_is():
+    text = jax.jit(partial(ops.demo.scale_rows, bias=0.1)).lower(X, W).as_text()
+    attributes = 'opdock.inputs = "x w", opdock.op = "demo.scale_rows", opdock.outputs = "out"'
+    assert all(part in text for part in ["custom_call @opdock(", 'bias = "0.1"', attributes])
+
+
+def test_sharded_runs_match_whole_ones(request):
+    """JAX fixes its devices when it starts, so these tests have a process of their own."""
+    tests = request.path.with_name("jax_on_four_devices.py")
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", tests],
+        env={**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
