@@ -117,7 +117,10 @@ std::string unescape(std::string_view escaped) {
     result.append(escaped.substr(0, at)).push_back(static_cast<char>(byte));
     escaped.remove_prefix(at + 1 + digits.size());
   }
-  return result.append(escaped);
+  result.append(escaped);
+  // A plugin's texts are C strings, and a NUL would cut short any message that quotes one.
+  std::erase(result, '\0');
+  return result;
 }
 
 struct LineWriter {

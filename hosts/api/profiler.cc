@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <algorithm>
 #include <array>
+#include <boost/nowide/utf/convert.hpp>
+#include <boost/property_tree/json_parser/detail/write.hpp>
 #include <cerrno>
 #include <cstring>
 #include <format>
@@ -47,14 +49,10 @@ struct Record {
 
 constexpr std::array kind_names{"call", "copy", "fallback", "collective"};
 
-// Text that is not UTF-8 is a plugin's mistake, and passes through as it is.
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const bool is_special = c == '"' || c == '\\' || (c >= 0 && c < ' ');
-    quoted += is_special ? std::format("\\u{:04x}", static_cast<int>(c)) : std::string(1, c);
-  }
-  return quoted + '"';
+// A kernel's label may be any bytes, and JSON must be UTF-8.
+std::string json_string(std::string_view bytes) {
+  const auto valid = boost::nowide::utf::convert_string<char>(bytes.begin(), bytes.end());
+  return text('"', boost::property_tree::json_parser::create_escapes(valid), '"');
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-find_package(Python 3.12 QUIET COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module NumPy)
 if(Python_FOUND)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -6,7 +6,7 @@ if(Python_FOUND)
 endif()
 find_package(dlpack CONFIG QUIET)
 if(NOT Python_FOUND OR NOT nanobind_FOUND OR NOT dlpack_FOUND)
-  message(STATUS "Leaving out the Python package: it needs Python 3.12, NumPy, nanobind and DLPack")
+  message(STATUS "Leaving out the Python package: it needs Python 3.11, NumPy, nanobind and DLPack")
   return()
 endif()
 
@@ -22,13 +22,7 @@ nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdoc
   native/operand.cc
   native/profiler.cc
   native/runtime_handle.cc
-  native/tensor_handle.cc
-  native/torch/kernel.cc
-  native/torch/memory.cc
-  native/torch/shim.cc
-  native/torch/shortcut.cc
-  native/torch/slots.cc
-  native/torch/threads.cc)
+  native/tensor_handle.cc)
 set_target_properties(opdock_python PROPERTIES OUTPUT_NAME _native)
 target_include_directories(opdock_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_options(opdock_python PRIVATE -O2 -fno-plt)

@@ -16,9 +16,8 @@ SHARED_STATE = PREFIX.parent
 
 
 def source_files() -> list[Path]:
-    """Every file that is committed or could be."""
-    listing = subprocess.check_output(
-        ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], cwd=ROOT
-    )
+    """Every file that is committed or could be, but for the frozen copies of releases."""
+    options = ["-z", "--cached", "--others", "--exclude-standard", ":!tests/compatibility/[0-9]*"]
+    listing = subprocess.check_output(["git", "ls-files", *options], cwd=ROOT)
     paths = {ROOT / name for name in os.fsdecode(listing).split("\0")}
     return sorted(path for path in paths if path.is_file())

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 from opdock import ops
 
 # An array of any library that opdock's ops take.
-type Array = Any
+Array = Any
 
 DISTILGPT2 = "distilbert/distilgpt2"
 FILES = ["config.json", "model.safetensors", "tokenizer.json"]

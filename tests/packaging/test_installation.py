@@ -80,3 +80,16 @@ def test_the_cmake_package_names_neither_the_checkout_nor_the_first_prefix(prefi
     for file in files:
         assert str(root) not in file.read_text()
         assert str(prefix.with_name("first")) not in file.read_text()
+
+
+def test_pkg_config_builds_a_plugin_and_a_host(prefix, root, tmp_path):
+    def flags(package):
+        variables = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+        return shlex.split(succeed("pkg-config", "--cflags", "--libs", package, env=variables).stdout)
+
+    plugin, host = tmp_path / "rms_norm.so", tmp_path / "host"
+    source = root / "samples/rms_norm/rms_norm.cc"
+    succeed("c++", "-shared", "-fPIC", source, *flags("opdock-plugin"), "-o", plugin)
+    succeed("cc", root / "samples/host/c_host.c", *flags("opdock"), "-o", host)
+    assert succeed("nm", "-Dj", "--defined-only", plugin).stdout.split() == ["opdock_plugin_init"]
+    check_host(host, plugin)

@@ -52,6 +52,13 @@ bool is_list(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
 }
 
+// The core checks this too, but only once every item has been converted.
+void check_tensor_count(nb::handle object) {
+  const Py_ssize_t size = is_list(object) ? PySequence_Fast_GET_SIZE(object.ptr()) : 0;
+  require(size <= OPDOCK_MAX_LIST_SIZE, "it has ", size, " tensors, but the limit is ",
+          OPDOCK_MAX_LIST_SIZE);
+}
+
 double size_of(int64_t number) { return std::max(1.0, std::abs(static_cast<double>(number))); }
 
 // Field by field: copying a Value that has only just been put together stalls the processor.
@@ -146,6 +153,7 @@ void Arguments::convert(const Parameter& parameter, nb::handle object, Value& va
     }
   };
   if ((info.flags & OPDOCK_ARG_LIST) == 0) return convert_item(object, value);
+  if (info.type == OPDOCK_VALUE_TENSOR) check_tensor_count(object);
   value = convert_list(object, convert_item);
 }
 
@@ -230,6 +238,7 @@ void Arguments::convert_output(const OpdockArgInfo& output, nb::handle object, V
   };
   const auto convert_all = [&] {
     if ((output.flags & OPDOCK_ARG_LIST) == 0) return convert_item(object, value);
+    check_tensor_count(object);
     if (!object.is_none()) value = convert_list(object, convert_item);
   };
   blaming([&] { return text(schema_.info->name, ": output ", output.name); }, convert_all);

@@ -1,5 +1,7 @@
 #include "hosts/python/native/call.h"
 
+#include <structmember.h>
+
 #include <chrono>
 
 #include "hosts/python/native/arguments.h"
@@ -229,8 +231,8 @@ void destroy_callable(PyObject* self) {
 
 nb::object make_callable_type() {
   PyMemberDef members[] = {
-      {"__vectorcalloffset__", Py_T_PYSSIZET, offsetof(Callable, vectorcall), Py_READONLY},
-      {"_handle", Py_T_OBJECT_EX, offsetof(Callable, handle), Py_READONLY},
+      {"__vectorcalloffset__", T_PYSSIZET, offsetof(Callable, vectorcall), READONLY},
+      {"_handle", T_OBJECT_EX, offsetof(Callable, handle), READONLY},
       {}};
   PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create_callable)},
                          {Py_tp_dealloc, reinterpret_cast<void*>(destroy_callable)},

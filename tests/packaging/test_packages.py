@@ -1,0 +1,105 @@
+"""What `./dev package` made works outside the checkout, with nothing of our environment in reach."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SYSTEM_PATH = "/usr/bin:/bin"
+
+MAIN_JOB = """
+import numpy as np, opdock
+x, w = np.array([[3, 4]], np.float32), np.array([1, 2], np.float32)
+expected = x / np.sqrt(12.5 + 1e-5) * w
+assert np.allclose(opdock.ops.sample.rms_norm(x, w), expected)
+a = np.arange(4096, dtype=np.float32).reshape(64, 64) % 7
+assert (opdock.einsum("ij,jk", a, a) == a @ a).all()
+"""
+
+
+def package(root, pattern):
+    found = sorted((root / ".dev/packages").glob(pattern))
+    if not found:
+        pytest.skip("there are no packages; `./dev package` makes them")
+    return found[-1]
+
+
+class User:
+    """Has a home, the system's programs, and one more folder of programs."""
+
+    def __init__(self, home, programs):
+        self.home = home
+        self.variables = {"HOME": str(home), "PATH": f"{programs}:{SYSTEM_PATH}"}
+
+    def run(self, *command):
+        result = subprocess.run(
+            command, cwd=self.home, env=self.variables, capture_output=True, text=True
+        )
+        assert (result.returncode, result.stderr) == (0, ""), result.stdout
+        return result.stdout
+
+    def drop_in(self, source):
+        folder = self.home / ".local/share/opdock/plugins"
+        folder.mkdir(parents=True, exist_ok=True)
+        flags = shlex.split(self.run("opdock", "config", "--cflags"))
+        compiler = "c++" if Path("/usr/bin/c++").exists() else Path(sys.prefix, "bin/c++")
+        self.run(compiler, "-std=c++17", "-shared", "-fPIC", *flags, source, "-o", folder / "a.so")
+
+
+@pytest.fixture(scope="module")
+def with_archive(root, tmp_path_factory):
+    home = tmp_path_factory.mktemp("archive")
+    with tarfile.open(package(root, "opdock-*.tar.gz")) as archive:
+        archive.extractall(home, filter="data")
+    user = User(home, next(home.glob("opdock-*")) / "bin")
+    user.drop_in(root / "samples/rms_norm/rms_norm.cc")
+    return user
+
+
+@pytest.fixture(scope="module")
+def with_wheel(root, tmp_path_factory):
+    """The virtual environment borrows NumPy and the engines from ours, to download nothing."""
+    wheel, home = package(root, "opdock-*.whl"), tmp_path_factory.mktemp("wheel")
+    user = User(home, home / "venv/bin")
+    user.run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv")
+    user.run("python", "-m", "pip", "install", "--root-user-action=ignore", "--no-index", wheel)
+    user.drop_in(root / "samples/rms_norm/rms_norm.cc")
+    return user
+
+
+@pytest.fixture(params=["with_archive", "with_wheel"])
+def user(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_the_program_runs_a_plugin_that_is_dropped_in(user):
+    np.save(user.home / "x.npy", np.array([[3, 4]], np.float32))
+    np.save(user.home / "w.npy", np.array([1, 2], np.float32))
+    user.run("opdock", "run", "sample.rms_norm", "x.npy", "w.npy", "-o", "y.npy")
+    np.testing.assert_allclose(np.load(user.home / "y.npy"), [[3, 8]] / np.sqrt(12.5), rtol=1e-5)
+    assert "rejected" not in user.run("opdock", "doctor")
+
+
+def test_no_file_needs_a_library_from_our_environment(user):
+    prefix = Path(user.run("opdock", "config", "--prefix").strip())
+    files = [prefix / "bin/opdock", *prefix.rglob("*.so*")]
+    listing = subprocess.check_output(["ldd", *files], env=user.variables, text=True)
+    assert "libglog-opdock" in listing
+    assert "libgflags-opdock" in listing
+    assert os.path.realpath(sys.prefix) not in listing
+    assert [line for line in listing.splitlines() if "not found" in line] == []
+    assert (prefix / "share/opdock/licenses/glog/COPYING").exists()
+
+
+def test_the_wheel_runs_the_main_job_beside_another_glog_and_cpp_runtime(with_wheel):
+    others = [f"{sys.prefix}/lib/{name}" for name in ("libglog.so", "libstdc++.so.6")]
+    preload = f"import ctypes\nfor name in {others}: ctypes.CDLL(name, ctypes.RTLD_GLOBAL)"
+    printed = with_wheel.run("python", "-c", f"{preload}\n{MAIN_JOB}\nprint(opdock.__file__)")
+    package = Path(printed.strip()).parent
+    assert package.is_relative_to(with_wheel.home)
+    assert {"py.typed", "_native.pyi"} <= {file.name for file in package.iterdir()}
