@@ -6,6 +6,7 @@
 #include "hosts/python/native/profiler.h"
 #include "hosts/python/native/runtime_handle.h"
 #include "hosts/python/native/tensor_handle.h"
+#include "hosts/python/native/world.h"
 
 NB_MODULE(_native, module) {
   using namespace opdock::python;
@@ -25,6 +26,7 @@ NB_MODULE(_native, module) {
   define_runtime(module);
   define_profiler(module);
   define_tensor(module);
+  define_world(module);
   nb::class_<OpHandle> op = define_op(module);
   define_calls(module, op);
   define_inference(module, op);

@@ -25,6 +25,23 @@ Tensor with_lod(const Tensor& tensor, const nb::list& lod) {
   return tensor.with_lod(levels);
 }
 
+Tensor with_replica_sharding(const Tensor& tensor, const nb::tuple& pair) {
+  require(pair.size() == 2, "replica_sharding must be a meta shape and an assignment");
+  Arena arena;
+  const Span<const int64_t> shape = to_ints(nb::object(pair[0]), arena);
+  const Span<const int64_t> assignment = to_ints(nb::object(pair[1]), arena);
+  const OpdockReplicaSharding sharding{{shape.data(), shape.size()},
+                                       {assignment.data(), assignment.size()}};
+  return tensor.with_replica_sharding(&sharding);
+}
+
+nb::object replica_sharding_of(const TensorHandle& self) {
+  if (self.tensor.raw()->replica_sharding == nullptr) return nb::none();
+  const auto& [shape, assignment] = *self.tensor.raw()->replica_sharding;
+  return nb::make_tuple(to_tuple({shape.data, shape.size}),
+                        to_tuple({assignment.data, assignment.size}));
+}
+
 TensorHandle share_array(nb::handle array) {
   Operand operand(array);
   if (!borrow_array(operand)) fail_expected("an array, such as numpy.asarray makes", array);
@@ -34,13 +51,14 @@ TensorHandle share_array(nb::handle array) {
 
 // What is None stays as `array` has it.
 void initialise(TensorHandle* self, nb::handle array, nb::handle lod, nb::handle layout,
-                const TensorHandle* rows, nb::handle height) {
+                const TensorHandle* rows, nb::handle height, nb::handle sharding) {
   const auto make = [&] {
     TensorHandle shared = share_array(array);
     Tensor& tensor = shared.tensor;
     if (!lod.is_none()) tensor = with_lod(tensor, nb::list(lod));
     if (!layout.is_none()) tensor = tensor.with_layout(static_cast<Layout>(to_int(layout)));
     if (rows != nullptr) tensor = tensor.as_rows(rows->tensor, to_int(height));
+    if (!sharding.is_none()) tensor = with_replica_sharding(tensor, nb::tuple(sharding));
     new (self) TensorHandle(std::move(shared));
   };
   blaming([] { return "Tensor"; }, make);
@@ -126,7 +144,7 @@ void define_tensor(nb::module_& module) {
         return TensorHandle::wrap(std::move(shared.tensor), shared.runtime, shared.stream);
       },
       any);
-  type.def("__init__", initialise, any, any, any, any, any)
+  type.def("__init__", initialise, any, any, any, any, any, any)
       .def_prop_ro("shape", [](Self self) { return to_tuple(self.tensor.shape()); })
       .def_prop_ro("strides", [](Self self) { return to_tuple(self.tensor.strides()); })
       .def_prop_ro("dtype", [](Self self) { return to_str(text(self.tensor.dtype())); })
@@ -137,6 +155,7 @@ void define_tensor(nb::module_& module) {
           [](Self self) { return (self.tensor.raw()->flags & OPDOCK_TENSOR_READ_ONLY) != 0; })
       .def_prop_ro("lod", lod_of)
       .def_prop_ro("rows", rows_of)
+      .def_prop_ro("_replica_sharding", replica_sharding_of)
       .def_prop_ro("_height", [](Self self) { return self.tensor.height(); })
       .def_prop_ro("_layout", [](Self self) { return self.tensor.raw()->layout; })
       .def_prop_ro("_stream", [](Self self) { return reinterpret_cast<uintptr_t>(self.stream); })

@@ -14,6 +14,20 @@ version: str
 def as_tensor(array: object, /) -> Tensor:
     """The array itself if it is a Tensor, and else a Tensor over its memory."""
 
+def join_world(
+    runtime: RuntimeHandle, adopted: int | None, timeout: float, check: int, /
+) -> None: ...
+def has_joined_world(runtime: RuntimeHandle, /) -> bool: ...
+def locate_in_world(runtime: RuntimeHandle, /) -> tuple[int, int]:
+    """The rank and the world's size."""
+
+def barrier(runtime: RuntimeHandle, grouping: Sequence[int], /) -> None: ...
+def grouping_by_stride(ranks: int, stride: int, group_size: int, /) -> tuple[int, ...]: ...
+def describe_grouping(grouping: Sequence[int], /) -> tuple[int, int]:
+    """The group size, and the stride or 0."""
+
+def transpose_grouping(grouping: Sequence[int], /) -> tuple[int, ...]: ...
+
 class RuntimeHandle:
     def __init__(self, directories: list[bytes], threads: int, isolated: bool, /) -> None: ...
     def load(self, path: bytes, /) -> None: ...
@@ -71,6 +85,7 @@ class TensorHandle:
         layout: int | None,
         rows: TensorHandle | None,
         height: int | None,
+        replica_sharding: tuple[Sequence[int], Sequence[int]] | None,
         /,
     ) -> None: ...
     @property
@@ -92,6 +107,8 @@ class TensorHandle:
     @property
     def rows(self) -> Tensor | None:
         """Of selected rows: the number of each stored row."""
+    @property
+    def _replica_sharding(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None: ...
     @property
     def _height(self) -> int: ...
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock import _native
 from opdock._attributes import CPU, LAYOUTS, dtype_name, parse_device, parse_layout
@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 _NO_STREAM, _DEFAULT_STREAM = -1, 1
 
 
+class ReplicaSharding(NamedTuple):
+    """Says that a tensor is one rank's slice of a flattened tensor."""
+
+    meta_shape: tuple[int, ...]  # of the whole tensor
+    assignment: tuple[int, ...]  # the number of each rank's group
+
+
 class Tensor(_native.TensorHandle):
     """An array with a version, and perhaps LoD, selected rows, a layout or a plugin's device.
 
@@ -29,6 +36,8 @@ class Tensor(_native.TensorHandle):
     rows, height: row i of `array` is row `rows[i]` of a tensor with `height` rows, whose other rows
         are zero. Rows with the same number add up.
     layout: "NCHW" or "NHWC", to say which axis holds an image's channels.
+    replica_sharding: a shape and a ReplicaGrouping, to say that `array` is this rank's slice of a
+        flattened tensor of that shape.
     """
 
     __module__ = "opdock"
@@ -42,12 +51,13 @@ class Tensor(_native.TensorHandle):
         rows: Any = None,
         height: int | None = None,
         layout: str | None = None,
+        replica_sharding: tuple[Sequence[int], Sequence[int]] | None = None,
     ) -> None:
         if (rows is None) != (height is None):
             raise Error("Tensor: selected rows need both rows and height")
         numbers = None if rows is None else _row_numbers(rows, Tensor(array))
         code = None if layout is None else parse_layout(layout)
-        super().__init__(array, lod, code, numbers, height)
+        super().__init__(array, lod, code, numbers, height, replica_sharding)
 
     @property
     def ndim(self) -> int:
@@ -61,6 +71,17 @@ class Tensor(_native.TensorHandle):
     def height(self) -> int | None:
         """Of selected rows: how many rows the whole tensor has. `shape` counts those stored."""
         return None if self.rows is None else self._height
+
+    @property
+    def replica_sharding(self) -> ReplicaSharding | None:
+        pair = self._replica_sharding
+        return pair and ReplicaSharding(*pair)
+
+    @property
+    def meta_shape(self) -> tuple[int, ...] | None:
+        """Of a replica sharded tensor: the shape of the whole."""
+        pair = self._replica_sharding
+        return None if pair is None else pair[0]
 
     def numpy(self) -> NDArray[Any]:
         """A NumPy array over the same memory: of selected rows, those that are stored."""
@@ -111,7 +132,11 @@ class Tensor(_native.TensorHandle):
         handle = runtime or self._runtime or default_runtime._handle
         rows = self.rows and self.rows._copy(handle, "int64", "cpu")
         values = self._copy(handle, dtype, device)
-        return Tensor(values, lod=self.lod, rows=rows, height=self.height, layout=self.layout)
+        return Tensor(values, rows=rows, **self._extras())
+
+    def _extras(self) -> dict[str, Any]:
+        extras = {"lod": self.lod, "height": self.height, "layout": self.layout}
+        return {**extras, "replica_sharding": self._replica_sharding}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         import numpy
@@ -162,16 +187,13 @@ class Tensor(_native.TensorHandle):
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = self.rows and self.rows.numpy()
-        make = functools.partial(
-            Tensor, lod=self.lod, rows=rows, height=self.height, layout=self.layout
-        )
-        return make, (self.numpy(),)
+        return functools.partial(Tensor, rows=rows, **self._extras()), (self.numpy(),)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.copy()
 
     def __repr__(self) -> str:
-        extras = {"lod": self.lod or None, "height": self.height, "layout": self.layout}
+        extras = {**self._extras(), "lod": self.lod or None}
         facts = {"shape": self.shape, "dtype": self.dtype, "device": self.device, **extras}
         text = ", ".join(f"{name}={value!r}" for name, value in facts.items() if value is not None)
         return f"opdock.Tensor({text})"
