@@ -1,4 +1,8 @@
 add_subdirectory(common/einsum)
+add_subdirectory(common/watchdog)
 add_subdirectory(standard)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(collective)
+add_subdirectory(mpi)
+add_subdirectory(nccl)

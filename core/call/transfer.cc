@@ -47,6 +47,7 @@ OpdockTensor converted(CallContext& context, const OpdockTensor& tensor, DType d
   copy.layout = tensor.layout;
   copy.lod = tensor.lod;
   copy.lod_levels = tensor.lod_levels;
+  copy.replica_sharding = tensor.replica_sharding;
   copy.rows = tensor.rows;
   copy.height = tensor.height;
   if (tensor.kind == OPDOCK_KIND_SELECTED_ROWS && device != tensor.device) {

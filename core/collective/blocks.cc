@@ -14,6 +14,12 @@ void fill_zeros(CallContext& context, const OpdockTensor& tensor) {
 
 }  // namespace
 
+OpdockTensor flattened(const OpdockTensor& tensor, Arena& arena) {
+  OpdockTensor view = describe_dense({numel(tensor)}, tensor.dtype, tensor.device, arena);
+  view.data = tensor.data;
+  return view;
+}
+
 OpdockTensor narrowed(const OpdockTensor& tensor, int axis, int64_t offset, int64_t size,
                       Arena& arena) {
   const std::span<int64_t> shape = arena.copy(tensor.shape, tensor.rank);

@@ -6,6 +6,9 @@
 
 namespace opdock::core {
 
+// Of a row-major tensor: a view with one axis.
+OpdockTensor flattened(const OpdockTensor& tensor, Arena& arena);
+
 // A view of `size` positions of an axis, from `offset`.
 OpdockTensor narrowed(const OpdockTensor& tensor, int axis, int64_t offset, int64_t size,
                       Arena& arena);

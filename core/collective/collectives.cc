@@ -130,9 +130,8 @@ class Exchange {
   }
 
   OpdockTensor flattened_input() {
-    const int64_t count = numel(from_);
-    if (is_contiguous(from_)) return *reshaped(from_, {count}, arena_);
-    return *reshaped(converted(context_, from_, from_.dtype, from_.device), {count}, arena_);
+    if (is_contiguous(from_)) return flattened(from_, arena_);
+    return flattened(converted(context_, from_, from_.dtype, from_.device), arena_);
   }
 
   // The tensor itself if it has that shape, and else a temporary.
@@ -149,7 +148,7 @@ class Exchange {
     const OpdockTensor from = is_from_flat ? flattened_input() : from_;
     const OpdockTensor home =
         is_to_flat && !is_contiguous(to_) ? context_.temporary(whole_, to_.dtype, route_) : to_;
-    const OpdockTensor to = is_to_flat ? *reshaped(home, {numel(to_)}, arena_) : to_;
+    const OpdockTensor to = is_to_flat ? flattened(home, arena_) : to_;
 
     const std::span<int64_t> from_shape = arena_.copy(from.shape, from.rank);
     const std::span<int64_t> to_shape = arena_.copy(to.shape, to.rank);
@@ -193,7 +192,7 @@ class Exchange {
                             static_cast<int32_t>(recipe_.reduction), call_.root,
                             route_.is_cpu() ? nullptr : context_.options().stream, timeout_});
     } else if (source.data != result.data) {
-      transfer(context_, result, *reshaped(source, shape_of(result), arena_));
+      transfer(context_, flattened(result, arena_), flattened(source, arena_));
     }
 
     if (recipe_.divides) {

@@ -1,0 +1,140 @@
+#include "collective/shapes.h"
+
+namespace opdock::collective {
+namespace {
+
+enum class Reach { local, other_ranks };
+
+// An op's input, with what the host knows of it as one of many ranks.
+class Input : public Meta {
+ public:
+  explicit Input(const Meta& meta) : Meta(meta), host_(extension(context_->host)) {}
+
+  // Comes before any check, so that the other ranks hear of a refusal. Gives the group's size.
+  int64_t enter(Grouping group, Reach reach) {
+    grouping_ = {group.data(), group.size()};
+    int64_t size = 0;
+    check(host_.resolve_grouping(context_, &grouping_, reach == Reach::other_ranks ? 1 : 0, &size));
+    require(kind() == Kind::dense, "t must be dense, not selected rows");
+    return size;
+  }
+
+  Grouping grouping() const { return numbers(grouping_); }
+  const OpdockReplicaSharding* sharding() const { return host_.get_replica_sharding(raw_); }
+
+  void copy_to(MetaOut out) const {
+    out.set_shape_of(*this);
+    out.set_layout(layout());
+    out.share_lod(*this);
+    check(host_.set_replica_sharding(context_, out.raw(), sharding()));
+  }
+
+  void flatten_and_cut(int64_t group_size, bool is_sharded, MetaOut out) const {
+    out.set_shape({(numel() + (group_size - 1)) / group_size});
+    const Span<const int64_t> shape(raw_->dims, rank());
+    // Only a tensor can hold the mark, and its sizes are all numbers.
+    if (!is_sharded || std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) return;
+    const OpdockReplicaSharding mark{{shape.data(), shape.size()}, grouping_};
+    check(host_.set_replica_sharding(context_, out.raw(), &mark));
+  }
+
+  Dim even_part(int64_t axis, int64_t group_size) const {
+    require(may_equal(dim(axis) % group_size, 0), "axis ", axis, " of t (shape ", Meta(*this),
+            ") does not divide evenly over ", group_size, " ranks");
+    return dim(axis) / group_size;
+  }
+
+ private:
+  void check(OpdockError* error) const { detail::check(context_->host, error); }
+
+  const OpdockCollectivesExtension& host_;
+  OpdockInts grouping_{};
+};
+
+void restore_shape(const Input& t, int64_t group_size, MetaOut out) {
+  const auto& [meta_shape, assignment] = *t.sharding();
+  require(t.grouping() == numbers(assignment), "t is replica sharded over the groups ",
+          numbers(assignment), ", but group is ", t.grouping());
+  out.set_rank(static_cast<int64_t>(meta_shape.size));
+  for (int axis = 0; axis < out.rank(); ++axis) out.set_dim(axis, meta_shape.data[axis]);
+  require(t.rank() == 1 && may_equal(t.dim(0), (out.numel() + (group_size - 1)) / group_size),
+          "t (shape ", Meta(t), ") is not one of ", group_size, " slices of shape ", Meta(out));
+}
+
+}  // namespace
+
+void infer_all_reduce(InferContext& /*ctx*/, Meta t, std::string_view op, Grouping group,
+                      MetaOut out) {
+  Input input(t);
+  input.enter(group, Reach::other_ranks);
+  reduction_named(op);
+  input.copy_to(out);
+}
+
+void infer_fan_out(InferContext& /*ctx*/, Meta t, Grouping group, MetaOut out) {
+  Input input(t);
+  input.enter(group, Reach::local);
+  input.copy_to(out);
+}
+
+void infer_broadcast(InferContext& /*ctx*/, Meta t, int64_t root, Grouping group, MetaOut out) {
+  Input input(t);
+  const int64_t size = input.enter(group, Reach::other_ranks);
+  require(root >= 0 && root < size, "root ", root, " is out of range for a group of ", size);
+  input.copy_to(out);
+}
+
+void infer_reduce_scatter(InferContext& /*ctx*/, Meta t, std::string_view op, Grouping group,
+                          bool is_sharded, MetaOut out) {
+  Input input(t);
+  const int64_t size = input.enter(group, Reach::other_ranks);
+  reduction_named(op);
+  input.flatten_and_cut(size, is_sharded, out);
+}
+
+void infer_sharded_slice(InferContext& /*ctx*/, Meta t, Grouping group, MetaOut out) {
+  Input input(t);
+  input.flatten_and_cut(input.enter(group, Reach::local), true, out);
+}
+
+void infer_slice(InferContext& /*ctx*/, Meta t, int64_t axis, Grouping group, bool keepdim,
+                 MetaOut out) {
+  Input input(t);
+  const Dim part = input.even_part(axis, input.enter(group, Reach::local));
+  if (keepdim || part.number() != 1) {
+    out.set_shape_of(t);
+    out.set_dim(axis, part);
+    return;
+  }
+  const int dropped = normalize_axis(axis, t.rank());
+  out.set_rank(t.rank() - 1);
+  for (int i = 0; i < out.rank(); ++i) out.set_dim(i, t.dim(i < dropped ? i : i + 1));
+}
+
+void infer_all_gather(InferContext& /*ctx*/, Meta t, int64_t axis, Grouping group,
+                      std::string_view output_shape, MetaOut out) {
+  Input input(t);
+  const int64_t size =
+      input.enter(Gathering::grouping(group, output_shape, input.sharding()), Reach::other_ranks);
+  const auto [along, adds_axis] = Gathering(output_shape, input.sharding(), axis, t.rank());
+  if (along == OPDOCK_AXIS_FLAT) return restore_shape(input, size, out);
+  if (!adds_axis) {
+    out.set_shape_of(t);
+    out.set_dim(along, t.dim(along) * size);
+    return;
+  }
+  out.set_rank(t.rank() + 1);
+  for (int i = 0; i < t.rank(); ++i) out.set_dim(i < along ? i : i + 1, t.dim(i));
+  out.set_dim(along, size);
+}
+
+void infer_all_to_all(InferContext& /*ctx*/, Meta t, int64_t split_axis, int64_t concat_axis,
+                      Grouping group, MetaOut out) {
+  Input input(t);
+  const int64_t size = input.enter(group, Reach::other_ranks);
+  out.set_shape_of(t);
+  out.set_dim(split_axis, input.even_part(split_axis, size));
+  out.set_dim(concat_axis, out.dim(concat_axis) * size);
+}
+
+}  // namespace opdock::collective

@@ -1,0 +1,111 @@
+"""Whole jobs, most of which go wrong: jobs.py NAME ARGUMENT... A rank's prints start with it."""
+
+import gc
+import os
+import signal
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import opdock
+from opdock import dist
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+X = np.ones(4)
+
+
+def say(text):
+    os.write(1, f"{os.environ['OMPI_COMM_WORLD_RANK']}: {text!s}".replace("\n", "|").encode() + b"\n")
+
+
+def attempt(**keywords):
+    try:
+        say(dist.replicated_all_reduce(X, **keywords)[0])
+    except opdock.Error as error:
+        say(f"{error.code}: {error}")
+
+
+def late():
+    from mpi4py import MPI
+
+    dist.barrier()
+    if dist.rank() == 0:
+        dist.init(timeout=0.2)
+        attempt()
+    MPI.COMM_WORLD.Barrier()
+    attempt()
+    MPI.COMM_WORLD.Barrier()
+
+
+def signalled(name, check):
+    dist.init(check=check == "check")
+    dist.replicated_all_reduce(X)
+    if dist.rank() == 1:
+        os.kill(os.getpid(), signal.Signals[name])
+    if name == "SIGSTOP":
+        dist.init(timeout=0.3)
+    attempt()
+
+
+def leave(status):
+    if dist.rank() == 1:
+        sys.exit(int(status))
+    attempt()
+
+
+def other_groups():
+    attempt(group=dist.ReplicaGrouping(group_size=2) if dist.rank() == 0 else None)
+    attempt()
+
+
+def adopt():
+    from mpi4py import MPI
+
+    rank = MPI.COMM_WORLD.rank
+    try:
+        dist.init(MPI.COMM_NULL)
+    except opdock.Error as error:
+        say(error)
+    half = MPI.COMM_WORLD.Split(rank % 2, -rank)
+    dist.init(half)
+    half.Free()
+    say(f"{dist.rank()} of {dist.world_size()}: {dist.replicated_all_gather(np.array([rank]))}")
+    try:
+        dist.init(MPI.COMM_WORLD)
+    except opdock.Error as error:
+        say(error)
+    MPI.Finalize()
+    attempt()
+
+
+def fork():
+    dist.init()
+    warnings.simplefilter("ignore", DeprecationWarning)
+    if os.fork() == 0:
+        attempt()
+        sys.exit()
+    assert os.wait()[1] == 0
+    attempt()
+
+
+def narrow(plugins):
+    import collective_cases as cases
+
+    folder = Path(plugins, str(os.getpid()))
+    folder.mkdir()
+    (folder / "narrow.so").symlink_to(Path(plugins, "narrow_mpi.so"))
+    runtime = opdock.Runtime(folder)
+    dist.init(runtime=runtime)
+    (folder / "narrow.so").unlink()
+    runtime.reload()
+
+    size, rank = dist.world_size(runtime=runtime), dist.rank(runtime=runtime)
+    say(cases.check([*cases.reductions(size), *cases.shapes(size)], rank, runtime=runtime) > 300)
+    del runtime
+    gc.collect()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
