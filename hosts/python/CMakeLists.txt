@@ -23,6 +23,12 @@ nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdoc
   native/profiler.cc
   native/runtime_handle.cc
   native/tensor_handle.cc
+  native/torch/kernel.cc
+  native/torch/memory.cc
+  native/torch/shim.cc
+  native/torch/shortcut.cc
+  native/torch/slots.cc
+  native/torch/threads.cc
   native/world.cc)
 set_target_properties(opdock_python PROPERTIES OUTPUT_NAME _native)
 target_include_directories(opdock_python PRIVATE "${PROJECT_SOURCE_DIR}")

@@ -6,6 +6,8 @@
 #include "hosts/python/native/profiler.h"
 #include "hosts/python/native/runtime_handle.h"
 #include "hosts/python/native/tensor_handle.h"
+#include "hosts/python/native/torch/shortcut.h"
+#include "hosts/python/native/torch/slots.h"
 #include "hosts/python/native/world.h"
 
 NB_MODULE(_native, module) {
@@ -30,4 +32,6 @@ NB_MODULE(_native, module) {
   nb::class_<OpHandle> op = define_op(module);
   define_calls(module, op);
   define_inference(module, op);
+  torch::define_slots(module);
+  torch::define_shortcut(module);
 }

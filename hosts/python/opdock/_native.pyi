@@ -124,3 +124,30 @@ class TensorHandle:
     def _capsule(self, is_versioned: bool, is_copy: bool, /) -> object: ...
     def _like(self, like: object, /) -> Any:
         """As the kind of array that `like` is, where None stands for NumPy's."""
+
+def find_torch() -> None:
+    """Looks up the stable C interface of the torch that has been imported."""
+
+def prepare_torch_shortcut(runtime: RuntimeHandle, setting: dict[str, Any], /) -> bool:
+    """Whether torch_shortcut can be used."""
+
+def torch_shortcut(entry: object, /) -> object:
+    """Calls `entry`, with autograd switched off where it would have nothing to do."""
+
+class TorchSlot:
+    """A native kernel for torch's dispatcher."""
+
+    def attach(
+        self,
+        namespace: str,
+        name: str,
+        op: OpHandle,
+        args: list[Any],
+        masks: list[Any],
+        outputs: list[Any],
+        /,
+    ) -> None:
+        """Registers it for an op of torch's. The lists are from Signature.layout."""
+    def bind(self, op: OpHandle, /) -> None:
+        """Follows a reload that has left the layout as it was."""
+    def detach(self) -> None: ...

@@ -1,0 +1,23 @@
+"""Makes every op that is loaded, now or later, an op of PyTorch's.
+
+>>> import opdock.torch
+>>> torch.ops.opdock.einsum([a, b], "ij,jk->ik")
+>>> torch.ops.demo.scale_rows(x, w, bias=1.0)
+"""
+
+import importlib
+
+from opdock import Error, _native
+
+__all__: list[str] = []
+
+importlib.import_module("torch")
+try:
+    _native.find_torch()
+except Error as error:
+    raise ImportError(str(error)) from None
+else:
+    # It uses parts of torch that an older one lacks.
+    from opdock.torch._registry import Registry
+
+    Registry().start()

@@ -1,0 +1,188 @@
+"""Ops on DTensors, sharded as their rules allow. It is imported only once DTensor has been."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+from opdock._errors import Error
+from opdock._schema import LIST, pack
+from opdock.torch._fake import fixed
+from opdock.torch._signature import Form, Signature, written_args
+from opdock.torch._values import each, flatten, items, regroup, unpack
+
+if TYPE_CHECKING:
+    from opdock.sharding import Rule, RuleTensor
+    from opdock.torch._operator import Operator
+
+_REDUCE_OPS = {"sum": "sum", "mean": "avg", "prod": "product", "max": "max", "min": "min"}
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """What one dimension of the mesh does to each tensor of a rule."""
+
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    factor: int | None = None
+
+
+def add_handlers(operator: Operator) -> None:
+    for signature in operator.signatures:
+        if signature.form is not Form.ALIASING:
+            handler = functools.partial(_dispatch, operator, signature)
+            DTensor._op_dispatcher._custom_op_handlers[operator.overloads[signature.form]] = handler
+
+
+def _dispatch(operator: Operator, signature: Signature, op: Any, given: Any, _: Any) -> Any:
+    info = operator.info
+    args, masks = operator.split(tuple(given))
+    rule = _rule_of(operator, args)
+    tensors = [items(args[tensor.index])[tensor.item or 0] for tensor in rule.inputs]
+    mesh = _mesh_of(info.name, rule, tensors)
+    kept = [tensor.index in written_args(info) for tensor in rule.inputs]
+
+    choices: list[_Choice] = []
+    for dim in range(mesh.ndim):
+        now = [t.placements[dim] if isinstance(t, DTensor) else Replicate() for t in tensors]
+        cost = functools.partial(_cost, rule, now, kept)
+        choice = min(_choices(rule, now, mesh, choices), key=cost)
+        if cost(choice) == math.inf:
+            raise RuntimeError(
+                f"{info.name}: it can't write in place to a tensor that is placed as "
+                f"{now[kept.index(True)]}; redistribute it first"
+            )
+        choices.append(choice)
+
+    # Autograd has recorded the whole call already.
+    with torch.no_grad():
+        parts = iter(
+            _local_part(tensor, described, mesh, [choice.inputs[i] for choice in choices])
+            for i, (tensor, described) in enumerate(zip(tensors, rule.inputs, strict=True))
+        )
+        local_args = [
+            each(lambda _: next(parts), value) if arg.is_tensor else value
+            for arg, value in zip(info.args, args, strict=True)
+        ]
+        present = {tensor.index for tensor in rule.outputs}
+        masks = tuple(
+            mask if i in present or isinstance(mask, list) else False for i, mask in enumerate(masks)
+        )
+        results = unpack(op(*local_args, *masks), len(signature.returned))
+
+        layouts: list[Any] = [[] if output.flags & LIST else None for output in info.outputs]
+        for i, tensor in enumerate(rule.outputs):
+            layout = tensor.shape, [choice.outputs[i] for choice in choices]
+            layouts[tensor.index] = layout if tensor.item is None else [*layouts[tensor.index], layout]
+        pairs = zip(flatten(results), flatten(operator.select(signature, layouts, masks)), strict=True)
+        wholes = [None if part is None else _whole(part, mesh, *layout) for part, layout in pairs]
+        return pack(regroup(wholes, results))
+
+
+def _rule_of(operator: Operator, args: Sequence[Any]) -> Rule:
+    from opdock import Meta, sharding
+
+    def describe(arg: Any) -> Any:
+        return Meta(map(int, arg.shape), arg.dtype) if isinstance(arg, torch.Tensor) else fixed(arg)
+
+    try:
+        return sharding.rule(operator.op, *(each(describe, arg) for arg in args))
+    except Error as error:
+        raise RuntimeError(str(error)) from None
+
+
+def _mesh_of(name: str, rule: Rule, tensors: Sequence[Any]) -> Any:
+    mesh = next(tensor.device_mesh for tensor in tensors if isinstance(tensor, DTensor))
+    for tensor, described in zip(tensors, rule.inputs, strict=True):
+        if not (tensor.device_mesh == mesh if isinstance(tensor, DTensor) else tensor.ndim == 0):
+            raise RuntimeError(f"{name}: {described.name} is not a DTensor on the others' mesh")
+    if mesh.get_coordinate() is None:
+        raise RuntimeError(f"{name}: this rank is not in the mesh of its inputs")
+    return mesh
+
+
+def _choices(
+    rule: Rule, now: Sequence[Any], mesh: Any, earlier: Sequence[_Choice]
+) -> Iterator[_Choice]:
+    """The ways to use the next dimension of the mesh that keep some input as it is; then none."""
+    found = [_keep_partial(rule, group, now) for group in rule.linear]
+    for tensor, placement in zip(rule.inputs, now, strict=True):
+        if type(placement) is Shard:
+            factor = tensor.axes[placement.dim][0]
+            dims = [dim for dim, choice in enumerate(earlier) if choice.factor == factor]
+            found.append(_split(rule, factor, [mesh.size(dim) for dim in [*dims, len(earlier)]]))
+    for choice in filter(None, found):
+        # Reductions of different kinds can't be done in any order.
+        placements = flatten(list(other.outputs) for other in [*earlier, choice])
+        if len({placement.reduce_op for placement in placements if placement.is_partial()}) <= 1:
+            yield choice
+    yield _Choice([Replicate()] * len(rule.inputs), [Replicate()] * len(rule.outputs))
+
+
+def _keep_partial(rule: Rule, group: Sequence[int], now: Sequence[Any]) -> _Choice | None:
+    for partial in (Partial("sum"), Partial("avg")):
+        if group and all(now[i] == partial for i in group):
+            inputs = [partial if i in group else Replicate() for i in range(len(now))]
+            return _Choice(inputs, [partial] * len(rule.outputs))
+    return None
+
+
+def _split(rule: Rule, index: int, counts: Sequence[int]) -> _Choice | None:
+    """Shards a factor, which is cut into each of `counts` parts in turn."""
+    factor = rule.factors[index]
+    if factor.whole or factor.needs_context or (factor.even and factor.size % math.prod(counts)):
+        return None
+    smallest = factor.size
+    for count in counts:
+        smallest -= math.ceil(smallest / count) * (count - 1)
+    if smallest <= 0:
+        return None
+
+    def place(tensor: RuleTensor, otherwise: Any) -> Any:
+        axes = [axis for axis, factors in enumerate(tensor.axes) if index in factors]
+        return Shard(axes[0]) if axes else otherwise
+
+    reduce_op = _REDUCE_OPS.get(factor.reducer or "")
+    outputs = [place(tensor, reduce_op and Partial(reduce_op)) for tensor in rule.outputs]
+    if any(placement is None for placement in outputs):
+        return None
+    return _Choice([place(tensor, Replicate()) for tensor in rule.inputs], outputs, index)
+
+
+def _cost(rule: Rule, now: Sequence[Any], kept: Sequence[bool], choice: _Choice) -> float:
+    """The elements that must be exchanged. An input that is written to must stay as it is."""
+    total = 0.0
+    for tensor, old, new, is_kept in zip(rule.inputs, now, choice.inputs, kept, strict=True):
+        if is_kept and (old != new or (not new.is_partial() and _has_partial(choice))):
+            return math.inf
+        if old != new and not old.is_replicate() and tensor.needs_data:
+            total += math.prod(tensor.shape)
+    return total
+
+
+def _has_partial(choice: _Choice) -> bool:
+    return any(placement.is_partial() for placement in choice.outputs)
+
+
+def _local_part(tensor: Any, described: RuleTensor, mesh: Any, placements: list[Any]) -> Any:
+    if not isinstance(tensor, DTensor):
+        return tensor
+    if described.needs_data:
+        return tensor.redistribute(mesh, placements).to_local()
+    shape, _ = compute_local_shape_and_global_offset(tensor.shape, mesh, placements)
+    return tensor.to_local().new_empty(()).expand(shape)
+
+
+def _whole(part: torch.Tensor, mesh: Any, shape: Sequence[Any], placements: list[Any]) -> Any:
+    # Only an axis that is whole can have a size that depends on data.
+    sharded = {placement.dim for placement in placements if placement.is_shard()}
+    size = torch.Size(shape[axis] if axis in sharded else n for axis, n in enumerate(part.shape))
+    strides = torch._prims_common.make_contiguous_strides_for(size)
+    return DTensor.from_local(part, mesh, placements, shape=size, stride=strides)

@@ -1,0 +1,93 @@
+// What the PyTorch adapter must handle, and neither the standard ops nor ../ops.cc have.
+#include <opdock/plugin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace {
+
+using namespace opdock;
+
+void return_text(Context& ctx, const std::string& words, Pending<Out<uint8_t>> out) {
+  std::copy(words.begin(), words.end(), ctx.allocate(out, {std::ssize(words)}).data());
+}
+
+std::string text_of(Scalar number) {
+  if (number.is_bool()) return number.to<bool>() ? "true" : "false";
+  if (number.is_integer()) return text(number.to<int64_t>());
+  return text(number.to<Complex128>().real(), "+", number.to<Complex128>().imag(), "i");
+}
+
+void echo(Context& ctx, bool flag, int64_t count, double real, std::string_view word,
+          Span<const int64_t> shape, Span<const double> reals, List<bool> flags,
+          List<std::string_view> words, Scalar scalar, List<Scalar> scalars, DType dtype,
+          Device place, Pending<Out<uint8_t>> out) {
+  std::string all = text(int{flag}, '|', count, '|', real, '|', word, '|', shape, '|');
+  for (const double item : reals) all += text(item, ',');
+  for (const bool item : flags) all += item ? "T," : "F,";
+  for (const std::string_view item : words) all += text(item, ',');
+  for (const Scalar item : scalars) all += text_of(item) + ',';
+  return_text(ctx, text(all, '|', text_of(scalar), '|', dtype, '|', place), out);
+}
+
+// The id of each of the pool's threads, which wait for one another so that none runs twice.
+void threads(Context& ctx, Pending<Out<int64_t>> pending) {
+  const int count = ctx.thread_count();
+  const Out<int64_t> out = ctx.allocate(pending, {count});
+  std::atomic<int> arrived = 0;
+  ctx.parallel_for(count, 1, [&](int64_t begin, int64_t /*end*/) {
+    out.data()[begin] = syscall(SYS_gettid);
+    ++arrived;
+    for (int waited = 0; arrived < count && waited < 60'000; ++waited) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  });
+}
+
+struct Counter {
+  std::atomic<int64_t> calls = 0;
+};
+
+void negate(Context& /*ctx*/, In<double> x, Out<double> out) {
+  for (int64_t i = 0; i < x.numel(); ++i) out.data()[i] = -x.data()[i];
+}
+
+}  // namespace
+
+OPDOCK_PLUGIN(extra, "1.0.0", p) {
+  p.op(R"(echo(bool flag = true, int64_t count = -3, double real = 1e-7, str word = "a \"b\"", )"
+       R"(IntArray shape = {1, 2}, double[] reals = {1, 0.5}, bool[] flags = {false}, )"
+       R"(str[] words = {"x"}, Scalar scalar = 2, Scalar[] scalars = {}, )"
+       R"(DataType dtype = DataType::INT8, Place place = CPUPlace()) -> Tensor(out))")
+      .rule("-> ?n")
+      .out_dtype("out: uint8")
+      .kernel(echo);
+  p.op("threads() -> Tensor(out)").rule("-> ?n").out_dtype("out: int64").kernel(threads);
+  p.op("tick(Tensor x) -> Tensor(out)")
+      .rule("* -> ")
+      .out_dtype("out: int64")
+      .set("effectful", "true")
+      .kernel(+[](Context& ctx, In<float> /*x*/, Out<int64_t> out) {
+        *out.data() = ++ctx.state<Counter>().calls;
+      });
+
+  // A view whose gradient is not a view's.
+  p.op("reverse_gradient(Tensor x) -> Tensor(out)")
+      .rule("... -> ...")
+      .view("x -> out")
+      .backward("negate");
+  p.op("negate(Tensor out_grad) -> Tensor(x_grad)").rule("... -> ...").kernel(negate);
+
+  // The backward op knows nothing of the second output.
+  p.op("twice(Tensor x) -> Tensor(out), Tensor(again)")
+      .rule("... -> ..., ...")
+      .backward("negate")
+      .kernel(+[](Context& ctx, In<double> x, Out<double> out, Out<double> again) {
+        negate(ctx, x, out);
+        negate(ctx, x, again);
+      });
+}

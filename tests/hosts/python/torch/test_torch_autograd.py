@@ -1,0 +1,268 @@
+"""Gradients, and torch's own checks of an op, on the standard ops and the samples."""
+
+import weakref
+
+import pytest
+import torch
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.testing import assert_close
+from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+
+import opdock
+
+
+class R:
+    """Stands for a random tensor that requires grad."""
+
+    def __init__(self, *shape, dtype=torch.float64):
+        self.shape, self.dtype = shape, dtype
+
+
+def R32(*shape):
+    return R(*shape, dtype=torch.float32)
+
+
+def C(*shape):
+    return R(*shape, dtype=torch.complex128)
+
+
+CASES = [
+    *[(name, R(2, 3)) for name in ("relu", "gelu", "silu")],
+    *[(name, R(2, 3), R(3)) for name in ("add", "subtract", "multiply", "divide")],
+    *[(name, R(2, 3), R(3)) for name in ("add_", "subtract_", "multiply_", "divide_")],
+    *[(name, R(2, 3), R(3)) for name in ("greater_than", "less_than")],
+    ("multiply", C(2), C(2)),
+    ("conj", C(3)),
+    ("relu_", R(2, 3)),
+    ("scale", R(2, 3), 2.5, 1),
+    ("scale_", R(2, 3), 2.5),
+    ("cast", R(2, 3), torch.complex128),
+    ("embedding", torch.tensor([[0, 2], [2, 1]]), R(3, 2)),
+    ("full", [2, 3], 1.5),
+    ("layer_norm", R(2, 3), R(3), R(3)),
+    ("layer_norm", R(2, 3), None, R(3)),
+    ("nonzero", torch.tensor([[1, 0], [0, 2]])),
+    ("sum", R(2, 3), 1),
+    ("mean", R(2, 3), [0], True),
+    ("max", R(2, 3), [1]),
+    ("reshape", R(2, 3), [0, -1, 1]),
+    ("sgd_", torch.ones(3), torch.tensor(0.5), torch.ones(3)),
+    ("softmax", R(2, 3), -1),
+    ("softmax_", R(2, 3), 0),
+    ("split", R(5, 2), [2, -1], 0),
+    ("split_with_num", R(4, 2), 2, 0),
+    ("concat", [R(2, 3), R(2, 4)], 1),
+    ("tile", R(2, 3), [2, 1]),
+    ("transpose", R(2, 3), [1, 0]),
+    ("einsum", [R(2, 3), R(3, 4)], "ij,jk->ik"),
+    ("einsum", [R(2, 3), R(3, 4), R(4, 2)], "ij,jk,kl->il"),
+    ("matmul", R(2, 2, 3), R(4, 3), False, True),
+    ("fused_linear", R(2, 3), R(3, 4), R(4), "gelu"),
+    ("fused_linear", R(2, 3), R(3, 4)),
+    ("demo.scale_rows", R32(2, 3), R32(3), 1.0),
+    ("sample.rms_norm", R(2, 3), R(3)),
+    ("plain_c.leaky_relu", torch.tensor([-1.0, 2])),
+    ("tour.total", [torch.ones(2), torch.ones(2)], torch.ones(2)),
+    ("tour.powers", torch.ones(2, dtype=torch.float64), 3),
+    ("tour.diagonal", torch.eye(3)),
+    ("tour.positives", torch.tensor([-1.0, 2])),
+    ("tour.decode_srgb", torch.tensor([0, 128], dtype=torch.uint8)),
+    ("tour.residual", torch.ones(2, 3), torch.eye(3)),
+    ("probe.signs", R(3)),
+    ("probe.grow_", R(3), R(3)),
+]
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
+
+
+def prepare(ops, case):
+    namespace, _, name = case[0].rpartition(".")
+
+    def make(arg):
+        if isinstance(arg, R):
+            return torch.randn(arg.shape, dtype=arg.dtype, requires_grad=True)
+        return arg.clone() if isinstance(arg, torch.Tensor) else arg
+
+    return getattr(getattr(ops, namespace or "opdock"), name), tree_map(make, case[1:])
+
+
+def backward_of(name):
+    """A variant in place has that of the op that it stands for."""
+    original = name.removesuffix("_")
+    return opdock.ops[original if original in opdock.ops else name]._handle.describe().backward
+
+
+def test_the_cases_cover_the_standard_ops():
+    runtime = opdock.Runtime()
+    infos = [runtime.ops[name]._handle.describe() for name in runtime.ops]
+    names = {info.name for info in infos if info.plugin == "standard" and "_grad" not in info.name}
+    # One needs LoD, which torch lacks; the others are a description and comparisons in place.
+    others = {"sequence_pool", "einsum_path", "greater_than_", "less_than_"}
+    assert names - others <= {case[0] for case in CASES}
+
+
+@each_case
+def test_opcheck(ops, case):
+    op, args = prepare(ops, case)
+    if case[0].endswith("_") and args[0].requires_grad:
+        # opcheck writes to leaves. Gradients in place are compiled in test_torch_compile.py.
+        args = tree_map(lambda arg: arg.detach() if isinstance(arg, torch.Tensor) else arg, args)
+    torch.library.opcheck(op, args)
+
+
+@each_case
+def test_gradcheck(ops, case):
+    op, args = prepare(ops, case)
+    leaves, structure = tree_flatten(args)
+    if not (backward := backward_of(case[0])):
+        assert "than" in case[0] or not any(getattr(leaf, "requires_grad", 0) for leaf in leaves)
+        return
+
+    def function(first, *others):
+        result = op(*tree_unflatten([first.clone(), *others], structure))
+        return tuple(result) if isinstance(result, list) else result
+
+    coarse = {"eps": 1e-2, "atol": 1e-3} if leaves[0].dtype == torch.float32 else {}
+    with pytest.warns(UserWarning, match="double") if coarse else torch.enable_grad():
+        assert gradcheck(function, leaves, **coarse)
+    if backward_of(backward):
+        assert gradgradcheck(function, leaves)
+
+
+@pytest.fixture
+def x():
+    return torch.randn(3, dtype=torch.float64, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    ("loss", "message"),
+    [
+        (lambda o, x: o.probe.copy(x), "probe.copy: it has no backward op"),
+        (lambda o, x: o.probe.flatten(x[None]), "probe.flatten: it has no backward op"),
+        (lambda o, x: o.opdock.less_than_(x * 1, x), "less_than_: it has no backward op"),
+        (lambda o, x: o.probe.weigh(x, x), "weigh_grad gives no gradient for weight"),
+        (lambda o, x: o.extra.twice(x)[1], "negate takes no gradient of again"),
+        (
+            lambda o, x: torch.autograd.grad(o.opdock.gelu(x).sum(), x, create_graph=True)[0],
+            "gelu_grad: it has no backward op",
+        ),
+        (
+            lambda o, x: torch.autograd.grad(o.probe.square(x).sum(), x, create_graph=True)[0],
+            "square_grad takes no gradient of slope",
+        ),
+        (
+            lambda o, x: o.opdock.embedding(torch.tensor([0]), x[:, None], sparse=True),
+            "weight_grad: it is selected rows",
+        ),
+    ],
+)
+def test_a_missing_gradient_is_an_error_and_never_zeros(ops, x, loss, message):
+    y = loss(ops, x)
+    with pytest.raises(RuntimeError, match=message):
+        y.sum().backward()
+
+
+def test_forward_mode_is_an_error_and_never_zeros(ops, x):
+    x, refused = x.detach(), pytest.raises(NotImplementedError, match="no forward-mode derivative")
+    for function in (ops.opdock.gelu, lambda x: ops.opdock.reshape(x, [-1]), ops.probe.copy):
+        with refused:
+            torch.func.jvp(function, (x,), (x,))
+        with refused:
+            torch.func.jacfwd(function)(x)
+        with forward_ad.dual_level(), torch.no_grad(), refused:
+            function(forward_ad.make_dual(x, x))
+    with refused:
+        torch.func.hessian(lambda x: ops.probe.square(x).sum())(x)
+
+    def gated(y):
+        return y * ops.opdock.greater_than(y, x * 0) * ops.opdock.scale(x, 2)
+
+    assert_close(torch.func.jvp(gated, (x,), (x,))[1], x * (x > 0) * 2 * x)
+
+
+def test_reverse_mode_transforms_and_vmap_nest(ops, x):
+    def ours(x, w):
+        pair = ops.opdock.einsum([ops.opdock.multiply(x, x), w], "i,j->ij")
+        return ops.opdock.sum(ops.opdock.multiply_(ops.opdock.reshape(pair, [-1]) * 1, x[0]))
+
+    def theirs(x, w):
+        return (torch.outer(x * x, w) * x[0]).sum()
+
+    f, w, batch = torch.func, torch.randn(2, dtype=x.dtype), torch.randn(4, 3, dtype=x.dtype)
+    for transform in (f.grad, lambda g: f.jacrev(f.grad(g))):
+        assert_close(transform(ours)(x, w), transform(theirs)(x, w))
+    per_sample = [f.vmap(f.grad(g), (0, None))(batch, w) for g in (ours, theirs)]
+    assert_close(*per_sample)
+    mapped = [f.grad(lambda b, g=g: f.vmap(g, (1, None))(b, w).sum())(batch.T) for g in (ours, theirs)]
+    assert_close(*mapped)
+
+
+def test_a_pullback_of_functorch_stays_differentiable(ops, x):
+    ones = torch.ones_like(x)
+    _, pullback = torch.func.vjp(lambda y: ops.opdock.multiply(y, x), ones)
+    assert_close(torch.autograd.grad(pullback(2 * ones)[0].sum(), x)[0], 2 * ones)
+
+
+def test_only_the_needed_gradients_are_computed(ops, x):
+    counts = torch.tensor([1, 2, 3])
+    assert_close(torch.autograd.grad(ops.opdock.multiply(x, counts).sum(), x)[0], counts.double())
+    asked = []
+
+    class Watch(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args, kwargs):
+            asked.extend([args[-1]] if "einsum_grad" in op.name() else [])
+            return op(*args, **kwargs)
+
+    y = ops.opdock.einsum([x.detach(), x], "i,i->")
+    with Watch():
+        y.backward()
+    assert asked == [[False, True]]
+    assert_close(x.grad, x.detach())
+
+
+def test_only_what_the_backward_op_reads_is_saved(ops, x):
+    unread, read = x * 1, x * 1
+    total, product = ops.opdock.add(unread, x), ops.opdock.multiply(read, x)
+    unread, memory = None, weakref.ref(unread.untyped_storage())
+    assert memory() is None
+    total.sum().backward()
+    ops.opdock.scale_(read.detach(), 2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+def test_writing_in_place_follows_torchs_rules(ops, x):
+    with pytest.raises(RuntimeError, match="leaf Variable"):
+        ops.opdock.relu_(x)
+    y = x * 1
+    ops.opdock.scale_(y[1:], 3)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [1, 3, 3]
+    with torch.no_grad():
+        assert ops.opdock.relu_(x) is x
+
+
+def test_a_view_has_the_gradient_that_its_op_declares(ops, x):
+    y = ops.extra.reverse_gradient(x)
+    assert y.data_ptr() == x.data_ptr()
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [-1] * 3
+    mapped = torch.vmap(ops.extra.reverse_gradient)(x)
+    assert torch.autograd.grad(mapped.sum(), x)[0].tolist() == [-1] * 3
+
+
+def test_a_backward_op_gets_the_forwards_defaults(ops, x):
+    assert torch.autograd.grad(ops.probe.scale(x).sum(), x)[0].tolist() == [2] * 3
+
+
+def test_code_that_runs_before_the_dispatcher_keeps_its_gradient(ops, x):
+    class Scaled(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return function(args[0] * x)
+
+    ones = torch.ones_like(x)
+    with Scaled():
+        y = ops.probe.square(ones)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * x)
+
+
+def test_checkpointing_recomputes_the_same_gradient(ops, x):
+    y = torch.utils.checkpoint.checkpoint(ops.probe.square, x, use_reentrant=False)
+    assert_close(torch.autograd.grad(y.sum(), x)[0], 2 * x)

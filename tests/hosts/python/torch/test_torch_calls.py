@@ -1,0 +1,254 @@
+"""Eager calls through torch's dispatcher."""
+
+import gc
+import os
+import shutil
+import threading
+import warnings
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import opdock
+
+
+def test_every_op_is_in_the_dispatcher(ops):
+    for name in opdock.ops:
+        namespace, _, short = name.rpartition(".")
+        assert getattr(getattr(ops, namespace or "opdock"), short).overloads() == ["default"]
+
+
+def test_arguments_go_by_position_name_or_default(ops):
+    x, w = torch.randn(4, 6), torch.randn(6)
+    assert_close(ops.demo.scale_rows(x, w), x * w)
+    assert_close(ops.demo.scale_rows.default(w=w, x=x, bias=2), x * w + 2)
+    y = torch.randn(3, dtype=torch.float64)
+    assert_close(ops.probe.pick(out_=y, lambda_=3), 3 * y)
+    assert_close(ops.probe.pick(y, -y), -y)
+
+
+def test_lists_and_several_outputs(ops):
+    x = torch.randn(5, 2, dtype=torch.float64)
+    assert_close(ops.opdock.split(x, [2, -1], 0), [x[:2], x[2:]])
+    assert_close(ops.tour.total([x, x], x), 3 * x)
+    assert_close(ops.probe.signs(x), (x, -x))
+    assert_close(ops.probe.square(x), x * x)
+    assert ops.tour.powers(x, 0) == []
+
+
+def test_all_attribute_types_arrive_exactly(ops):
+    def echo(*args):
+        return bytes(ops.extra.echo(*args).tolist()).decode()
+
+    assert echo() == '1|-3|1e-07|a "b"|[1, 2]|1,0.5,F,x,|2|int8|cpu'
+    given = (False, 2**62, 0.25, "é", 7, [], [True, False], ["p", ""], 2**53 + 1, [True, 1 + 2j])
+    assert echo(*given, torch.bfloat16, torch.device("cpu")) == (
+        f"0|{2**62}|0.25|é|[7]|T,F,p,,true,1+2i,|{2**53 + 1}|bfloat16|cpu"
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
+    "complex64 complex128".split(),
+)
+def test_each_dtype_keeps_its_values(ops, name):
+    x = torch.tensor([0, 1, 100]).to(getattr(torch, name))
+    assert_close(ops.probe.copy(x), x)
+    assert_close(ops.opdock.cast(torch.tensor([0, 1, 100]), x.dtype), x)
+
+
+def test_inputs_are_not_copied_and_outputs_are_torchs_own(ops):
+    x = torch.randn(6, 6)[1::2, 2:].T
+    assert ops.probe.address(x) == x.data_ptr() & (2**31 - 1)
+    with opdock.profile() as profile:
+        product = ops.opdock.matmul(x, x.T)
+    assert "copy" not in profile.table()
+    assert product._base is None
+    assert product.untyped_storage().nbytes() == 4 * 4 * 4
+    assert product.resize_(1000).numel() == 1000
+
+
+def test_unusual_tensors_give_their_values(ops):
+    z = torch.randn(3, dtype=torch.complex64)
+    for x in (z.conj(), z.conj().imag, z[0], z[:0], z.expand(2, 3), torch.nn.Parameter(z)):
+        assert_close(ops.probe.copy(x), x.detach().clone())
+    assert ops.probe.copy(torch.empty(2, 0, 3)).stride() == torch.empty(2, 0, 3).stride()
+    with torch.inference_mode():
+        assert_close(ops.opdock.add_(torch.ones(2), torch.ones(2)), torch.full([2], 2.0))
+
+
+def test_a_size_may_depend_on_data(ops):
+    x = torch.tensor([1.0, -1, 2])
+    assert_close(ops.tour.positives(x), x[x > 0])
+    assert_close(ops.opdock.nonzero(x < -5), torch.nonzero(x < -5))
+
+
+def test_an_op_in_place_returns_its_input_and_counts_the_write(ops):
+    x = torch.ones(4, 2)
+    column = x[:, 0]
+    assert ops.opdock.scale_(column, 3) is column
+    assert x.tolist() == [[3, 1]] * 4
+    assert x._version == 1
+    parameter, master = ops.opdock.sgd_(x, torch.tensor(1.0), torch.ones(4, 2))
+    assert (parameter is x, master, x.tolist()) == (True, None, [[2, 0]] * 4)
+
+
+def test_a_view_shares_memory_where_strides_allow(ops):
+    x = torch.arange(6.0).view(2, 3)
+    assert ops.opdock.reshape(x, [0, -1, 1])._base is x._base
+    assert_close(ops.probe.flatten(x.T), x.T.flatten())
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda o, x: o.demo.scale_rows(x, x[0, :2]), "^demo.scale_rows: .*w"),
+        (lambda o, x: o.demo.scale_rows(x.double(), x[0].double()), "no kernel for cpu float64"),
+        (lambda o, x: o.opdock.reshape(x, [5]), "^reshape: "),
+        (lambda o, x: o.opdock.relu(None), "^relu: .*x"),
+        (lambda o, x: o.opdock.relu(x.to_sparse()), "^relu: x: only a strided tensor"),
+        (lambda o, x: o.opdock.relu(x.to(torch.float8_e5m2)), "^relu: x: opdock has no such dtype"),
+        (lambda o, x: o.opdock.full([1], 0, None, torch.device("xpu")), "place: .* no other device"),
+        (lambda o, x: o.probe.first_row(x.double()), "first_row: out: it is selected rows"),
+        (lambda o, x: o.probe.explode(x.double()), r"^probe.explode: boom \\xff"),
+    ],
+)
+def test_a_failure_is_a_runtime_error_with_opdocks_text(ops, capfd, call, message):
+    with pytest.raises(RuntimeError, match=message):
+        call(ops, torch.ones(2, 3))
+    assert capfd.readouterr().err == ""
+    assert (torch.ones(1, requires_grad=True) * 2).requires_grad
+
+
+def test_calls_hold_on_to_no_tensor(ops):
+    x = torch.ones(2, 3, dtype=torch.float64)
+    ops.tour.total([x, x], x)
+    ops.opdock.scale(x, 2)
+    with pytest.raises(RuntimeError):
+        ops.tour.total([x, x.to_sparse()], x)
+    gc.collect()
+    assert x._use_count() == 1
+    assert torch._C._storage_Use_Count(ops.opdock.sum(x).untyped_storage()._cdata) <= 2
+
+
+def test_a_plugins_warning_is_a_warning(ops):
+    with pytest.warns(opdock.Warning, match="item 0 is odd"):
+        ops.probe.complain(torch.ones(1, dtype=torch.float64))
+
+
+def test_modes_the_profiler_and_torchscript_see_the_op(ops):
+    x, w = torch.ones(2, 3), torch.ones(3)
+    seen = []
+
+    class Watch(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args, kwargs):
+            seen.append(op)
+            return op(*args, **kwargs)
+
+    with Watch():
+        ops.demo.scale_rows(x, w)
+    assert seen == [ops.demo.scale_rows.default]
+    with torch.autograd.profiler.profile(use_cpu=True) as profile:
+        ops.demo.scale_rows(x, w)
+    assert "demo::scale_rows" in [event.name for event in profile.function_events]
+
+    def scaled(x, w):
+        return torch.ops.demo.scale_rows(x, w, 1.0)
+
+    with warnings.catch_warnings(action="ignore"):
+        assert_close(torch.jit.script(scaled)(x, w), x + 1)
+
+
+def test_other_python_threads_run_during_a_call(ops):
+    flags = torch.zeros(2, dtype=torch.int32)
+    results = []
+    thread = threading.Thread(target=lambda: results.append(ops.probe.meet(flags)))
+    thread.start()
+    while flags[0] == 0:
+        thread.join(0.001)
+    flags[1] = 1
+    thread.join()
+    assert results == [1]
+
+
+def test_kernels_run_on_torchs_threads_but_not_in_a_forked_child(here, run_script):
+    script = """
+        import os, signal, sys, torch, opdock.torch
+        opdock.load(sys.argv[1])
+        torch.set_num_threads(3)
+        torch.ones(1 << 20).sum()
+        before = set(map(int, os.listdir("/proc/self/task")))
+        used = set(torch.ops.extra.threads().tolist())
+        assert len(used) == 3 and used <= before
+        if (child := os.fork()) == 0:
+            signal.alarm(120)
+            torch.set_num_threads(3)
+            counts = [len(set(torch.ops.extra.threads().tolist()))]
+            torch.set_num_threads(1)
+            print(counts + [len(torch.ops.extra.threads())], flush=True)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    environment = {**os.environ, "OPDOCK_NUM_THREADS": "2"}
+    assert run_script(script, here / "torch_test_ops.so", env=environment) == "[2, 1]\n"
+
+
+def test_a_reload_reaches_ops_and_graphs_that_exist(ops, here, tmp_path):
+    def install(version):
+        shutil.copy(here / f"torch_test_version{version}.so", tmp_path / "new")
+        (tmp_path / "new").replace(tmp_path / "evolving.so")
+
+    def value_and_gradient(function):
+        x = torch.ones(1, requires_grad=True)
+        y = function(x)
+        return y.item(), torch.autograd.grad(y, x)[0].item()
+
+    install(1)
+    opdock.load(tmp_path)
+    which = ops.evolving.which
+    compiled = torch.compile(lambda x: which(x), backend="aot_eager", fullgraph=True)
+    assert value_and_gradient(which) == value_and_gradient(compiled) == (1, 10)
+    earlier = which(torch.ones(1, requires_grad=True))
+
+    install(2)
+    opdock.reload()
+    assert value_and_gradient(which) == value_and_gradient(compiled) == (2, 20)
+    with pytest.raises(RuntimeError, match="a reload has changed its schema"):
+        earlier.backward()
+
+    install(3)
+    opdock.reload()
+    assert ops.evolving.which is which
+    assert value_and_gradient(lambda x: which("word", x)) == (3, 20)
+    torch.library.opcheck(which, ("word", torch.ones(2)), test_utils="test_faketensor")
+    with pytest.raises(RuntimeError, match="word"):
+        which(torch.ones(1))
+
+    (tmp_path / "evolving.so").unlink()
+    opdock.reload()
+    with pytest.raises(RuntimeError, match=r"evolving\.which"):
+        which("word", torch.ones(1))
+    install(1)
+    opdock.reload()
+    assert value_and_gradient(which) == (1, 10)
+    (tmp_path / "evolving.so").unlink()
+    opdock.reload()
+
+
+def test_a_name_that_torch_has_already_is_left_to_it(ops, here, tmp_path):
+    library = torch.library.Library("occupied", "FRAGMENT")
+    library.define("ten() -> int")
+    library.impl("ten", lambda: 10, "CompositeImplicitAutograd")
+    code = (here / "torch_test_version1.so").read_bytes()
+    (tmp_path / "occupied.so").write_bytes(code.replace(b"evolving\0", b"occupied\0"))
+    with pytest.warns(opdock.Warning, match="occupied.ten is left out .* exists already"):
+        opdock.load(tmp_path)
+    assert ops.occupied.ten() == 10
+    y = ops.occupied.which(torch.ones(1, requires_grad=True))
+    with pytest.raises(RuntimeError, match=r"occupied\.ten is left out"):
+        y.backward()
+    library._destroy()
+    (tmp_path / "occupied.so").unlink()
+    opdock.reload()
