@@ -65,6 +65,15 @@ add_library(opdock_core STATIC
   registry/registry.cc
   registry/signature.cc
   registry/snapshot.cc
+  sharding/call_rule.cc
+  sharding/distributed.cc
+  sharding/distributed_call.cc
+  sharding/factoring.cc
+  sharding/merge.cc
+  sharding/reshard.cc
+  sharding/shard_call.cc
+  sharding/sharding.cc
+  sharding/workbench.cc
   threads/epoch.cc
   threads/fork_safety.cc
   threads/parallel_for.cc

@@ -4,6 +4,7 @@
 
 #include "core/call/arguments.h"
 #include "core/call/execution.h"
+#include "core/sharding/distributed_call.h"
 
 namespace opdock::core {
 namespace {
@@ -104,6 +105,10 @@ Values outputs_in_place(const OpDefinition& op, Args args, Values outputs, Arena
 
 [[gnu::noinline]] void bind_and_call(const Op& op, Args args, Values outputs,
                                      const CallOptions& options, Workspace& workspace) {
+  // No plan fits a distributed tensor, so every call with one comes this way.
+  if (holds_distributed(args) || holds_distributed(outputs)) {
+    return call_distributed(op, args, outputs, options);
+  }
   const ArenaScope scope(workspace.scratch);
   const BoundCall bound = bind_call(op, args, workspace.scratch);
   const bool is_redirected = bound.op != &op && op.definition().is_inplace;

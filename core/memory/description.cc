@@ -5,11 +5,13 @@
 
 #include "core/collective/grouping.h"
 #include "core/error.h"
+#include "core/sharding/distributed.h"
 
 namespace opdock::core {
 namespace {
 
 void check_fields(const OpdockTensor& tensor, bool needs_data) {
+  require(tensor.kind != distributed_kind, "it is distributed, but a plain tensor is needed here");
   require(is_known(tensor.dtype), "the dtype ", DType(tensor.dtype), " is not one of opdock's");
   require(tensor.device.type > 0, "it names no device");
   require((tensor.flags & ~OPDOCK_TENSOR_READ_ONLY) == 0, "it has unknown flags: ", tensor.flags);

@@ -14,6 +14,7 @@ nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdoc
   native/arguments.cc
   native/attributes.cc
   native/call.cc
+  native/distributed.cc
   native/dlpack.cc
   native/infer.cc
   native/module.cc
@@ -22,6 +23,7 @@ nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdoc
   native/operand.cc
   native/profiler.cc
   native/runtime_handle.cc
+  native/sharding.cc
   native/tensor_handle.cc
   native/torch/kernel.cc
   native/torch/memory.cc

@@ -3,6 +3,7 @@
   args: (Tensor x, Tensor y)
   output: Tensor(out)
   rule: "..., ... -> ..."
+  linear: x, y
   kernel:
     func: add
     data_type: x, y
@@ -31,6 +32,7 @@
   args: (Tensor x, Tensor y)
   output: Tensor(out)
   rule: "..., ... -> ..."
+  linear: x, y
   kernel:
     func: subtract
     data_type: x, y
@@ -59,6 +61,7 @@
   args: (Tensor x, Tensor y)
   output: Tensor(out)
   rule: "..., ... -> ..."
+  linear: x; y
   kernel:
     func: multiply
     data_type: x, y
@@ -86,6 +89,7 @@
   args: (Tensor x, Tensor y)
   output: Tensor(out)
   rule: "..., ... -> ..."
+  linear: x
   kernel:
     func: divide
     data_type: x, y
@@ -106,6 +110,7 @@
   args: (Tensor x, Scalar scale = 1.0, Scalar bias = 0.0, bool bias_after_scale = true)
   output: Tensor(out)
   rule: "... -> ..."
+  linear: x if bias == 0
   kernel: {func: scale}
   inplace: (x -> out)
   backward: scale_grad
@@ -115,6 +120,7 @@
   args: (Tensor out_grad, Scalar scale = 1.0)
   output: Tensor(x_grad)
   rule: "... -> ..."
+  linear: out_grad
   kernel: {func: scale_grad}
   backward: scale_double_grad
 
@@ -130,6 +136,7 @@
   args: (Tensor x)
   output: Tensor(out)
   rule: "... -> ..."
+  linear: x
   kernel: {func: conj}
   backward: conj_grad
 

@@ -3,6 +3,7 @@
   args: (Tensor x, DataType dtype)
   output: Tensor(out)
   rule: "... -> ..."
+  linear: x
   kernel: {func: cast, param: [x], data_type: dtype}
   backward: cast_grad
 

@@ -2,7 +2,8 @@
   doc: Row i of weight for each index i in x, or zeros where i is padding_idx.
   args: (Tensor x, Tensor weight, int64_t padding_idx = -1, bool sparse = false)
   output: Tensor(out)
-  rule: "..., rows width -> ... width; sum rows"
+  rule: "..., @rows width -> ... width; sum rows"
+  linear: weight
   kernel: {func: embedding, param: [x, weight, padding_idx], data_type: weight}
   backward: embedding_grad
 

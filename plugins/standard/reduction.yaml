@@ -3,6 +3,7 @@
   args: (Tensor x, IntArray axis = {}, DataType dtype = DataType::UNDEFINED, bool keepdim = false)
   output: Tensor(out)
   rule: {func: sum_rule}
+  linear: x
   infer_meta: {func: sum_infer, param: [x, dtype]}
   kernel: {func: sum, param: [x, axis], data_type: dtype > x}
   data_transform:
@@ -32,6 +33,7 @@
   args: (Tensor x, IntArray axis = {}, bool keepdim = false)
   output: Tensor(out)
   rule: {func: mean_rule}
+  linear: x
   kernel: {func: mean, param: [x, axis]}
   backward: mean_grad
 

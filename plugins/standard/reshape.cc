@@ -153,6 +153,13 @@ void reshape_infer(InferContext& /*ctx*/, Meta x, Span<const int64_t> shape, Met
   out.share_lod(x, keeps_rows ? x.lod_levels() : 0);
 }
 
+// A shard with no elements runs nothing, so none of these sizes is the 0 that means "keep".
+void reshape_shard(ShardWriter& shard, MetaOut out) {
+  std::array<int64_t, OPDOCK_MAX_RANK> sizes;
+  for (int i = 0; i < out.rank(); ++i) sizes[i] = out.dim(i).number();
+  shard.set("shape", Span<const int64_t>(sizes.data(), out.rank()));
+}
+
 void reshape_grad_rule(RuleWriter& rule, Meta x, Meta out_grad) {
   require(may_equal(x.numel(), out_grad.numel()), "out_grad (shape ", out_grad,
           ") does not have as many elements as x (shape ", x, ")");

@@ -3,7 +3,9 @@
   args: (Tensor x, IntArray shape)
   output: Tensor(out)
   rule: {func: reshape_rule}
+  linear: x
   infer_meta: {func: reshape_infer}
+  shard: {func: reshape_shard, param: []}
   view: (x -> out)
   backward: reshape_grad
 
@@ -12,6 +14,7 @@
   args: (Tensor x, Tensor out_grad)
   output: Tensor(x_grad)
   rule: {func: reshape_grad_rule}
+  linear: out_grad
   infer_meta: {func: reshape_grad_infer}
   view: (out_grad -> x_grad)
   no_need_buffer: x

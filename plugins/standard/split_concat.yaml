@@ -3,6 +3,7 @@
   args: (Tensor x, IntArray sections, Scalar(int) axis)
   output: Tensor[](out){sections.size()}
   rule: {func: split_rule, param: [x, axis]}
+  linear: x
   infer_meta: {func: split_infer}
   kernel: {func: split, param: [x, axis]}
   backward: split_grad
@@ -27,6 +28,7 @@
   args: (Tensor x, int num, Scalar(int) axis)
   output: Tensor[](out){num}
   rule: {func: split_rule, param: [x, axis]}
+  linear: x
   infer_meta: {func: split_with_num_infer}
   kernel: {func: split, param: [x, axis]}
   backward: split_with_num_grad
@@ -51,6 +53,7 @@
   args: (Tensor[] x, Scalar(int) axis = 0)
   output: Tensor(out)
   rule: {func: concat_rule}
+  linear: x
   infer_meta: {func: concat_infer}
   kernel: {func: concat, data_type: x}
   data_transform:

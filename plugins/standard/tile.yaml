@@ -3,6 +3,7 @@
   args: (Tensor x, IntArray repeat_times = {})
   output: Tensor(out)
   rule: {func: tile_rule}
+  linear: x
   kernel: {func: tile}
   backward: tile_grad
 

@@ -3,6 +3,7 @@
   args: (Tensor x, int[] perm)
   output: Tensor(out)
   rule: {func: transpose_rule}
+  linear: x
   kernel: {func: transpose}
   backward: transpose_grad
 
@@ -11,6 +12,7 @@
   args: (Tensor out_grad, int[] perm)
   output: Tensor(x_grad)
   rule: {func: transpose_grad_rule}
+  linear: out_grad
   kernel: {func: transpose_grad}
   backward: transpose_double_grad
 

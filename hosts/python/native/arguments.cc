@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "hosts/python/native/distributed.h"
+
 namespace opdock::python {
 namespace {
 
@@ -44,7 +46,7 @@ DType dtype_for_number(const Value& number, DType arrays, bool single) {
 // How much say an operand has in the kind of the results. Among equals the first decides.
 int influence(const Operand* operand) {
   if (operand == nullptr) return 0;
-  if (operand->origin == Origin::tensor) return 2;
+  if (operand->origin == Origin::tensor) return is_distributed(*operand) ? 3 : 2;
   return static_cast<int>(operand->origin == Origin::numpy || operand->origin == Origin::library);
 }
 
@@ -179,7 +181,9 @@ const Operand& Arguments::convert_tensor(const Parameter& parameter, nb::handle 
     operand.origin = Origin::meta;
     operand.dtype = nb::inst_ptr<OpdockMetaTensor>(object)->dtype;
   }
-  if (parameter.is_viewed && operand.origin != Origin::meta) {
+  if (is_distributed(operand)) {
+    work_ = HUGE_VAL;  // it may wait for other ranks
+  } else if (parameter.is_viewed && operand.origin != Origin::meta) {
     operand.counted = share(operand);
     operand.owner = operand.counted.raw()->owner;
   }
@@ -233,6 +237,7 @@ void Arguments::convert_output(const OpdockArgInfo& output, nb::handle object, V
     operand.is_written = writes_ = true;
     if (!borrow_array(operand)) fail_expected("an array", item);
     if (like_ == nullptr) like_ = &operand;
+    if (is_distributed(operand)) work_ = HUGE_VAL;
     consider_stream(operand);
     store(operand, place);
   };

@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "hosts/python/native/arguments.h"
+#include "hosts/python/native/distributed.h"
 
 namespace opdock::python {
 namespace {
@@ -31,7 +32,7 @@ void describe(const TensorView& tensor, OpdockMetaTensor& meta) {
   meta = {.struct_size = sizeof meta,
           .rank = raw.rank,
           .dtype = raw.dtype,
-          .kind = raw.kind,
+          .kind = is_distributed(raw) ? OPDOCK_KIND_DENSE : raw.kind,
           .layout = raw.layout,
           .lod_levels = raw.lod_levels};
   std::ranges::copy(tensor.shape(), meta.dims);

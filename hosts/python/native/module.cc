@@ -1,10 +1,12 @@
 // The extension opdock._native. opdock/_native.pyi describes it.
 #include "hosts/python/native/call.h"
+#include "hosts/python/native/distributed.h"
 #include "hosts/python/native/infer.h"
 #include "hosts/python/native/numpy_arrays.h"
 #include "hosts/python/native/op_handle.h"
 #include "hosts/python/native/profiler.h"
 #include "hosts/python/native/runtime_handle.h"
+#include "hosts/python/native/sharding.h"
 #include "hosts/python/native/tensor_handle.h"
 #include "hosts/python/native/torch/shortcut.h"
 #include "hosts/python/native/torch/slots.h"
@@ -32,6 +34,8 @@ NB_MODULE(_native, module) {
   nb::class_<OpHandle> op = define_op(module);
   define_calls(module, op);
   define_inference(module, op);
+  define_sharding(module, op);
+  define_distributed(module);
   torch::define_slots(module);
   torch::define_shortcut(module);
 }

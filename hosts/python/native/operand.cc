@@ -1,6 +1,7 @@
 #include "hosts/python/native/operand.h"
 
 #include "hosts/python/native/attributes.h"
+#include "hosts/python/native/distributed.h"
 #include "hosts/python/native/dlpack.h"
 #include "hosts/python/native/numpy_arrays.h"
 #include "hosts/python/native/tensor_handle.h"
@@ -69,7 +70,10 @@ nb::object export_like(Tensor tensor, nb::handle like, nb::handle runtime, void*
       return wrap_tensor(TensorHandle::wrap(std::move(tensor), runtime, stream), like);
     }
   }
-  return TensorHandle::wrap(std::move(tensor), runtime, stream);
+  const bool has_model = is_distributed(*tensor.raw());
+  nb::object wrapped = TensorHandle::wrap(std::move(tensor), runtime, stream);
+  if (has_model) wrapped.attr("_model") = nb::getattr(like, "_model", nb::none());
+  return wrapped;
 }
 
 }  // namespace opdock::python

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "hosts/python/native/attributes.h"
+#include "hosts/python/native/distributed.h"
 #include "hosts/python/native/dlpack.h"
 #include "hosts/python/native/numpy_arrays.h"
 #include "hosts/python/native/runtime_handle.h"
@@ -13,6 +14,7 @@ namespace opdock::python {
 namespace {
 
 constinit Import tensor_class("opdock._tensor", "Tensor");
+constinit Import distributed_class("opdock.dist._dist_tensor", "DistTensor");
 PyTypeObject* handle_type = nullptr;
 
 Tensor with_lod(const Tensor& tensor, const nb::list& lod) {
@@ -124,10 +126,12 @@ const TensorHandle* TensorHandle::of(nb::handle object) {
 
 nb::object TensorHandle::wrap(Tensor tensor, nb::handle runtime, void* stream) {
   if (stream != nullptr && tensor.device().is_cpu()) stream = nullptr;
-  nb::object object = nb::inst_alloc(tensor_class.get());
+  const bool is_plain = !is_distributed(*tensor.raw());
+  nb::object object = nb::inst_alloc((is_plain ? tensor_class : distributed_class).get());
   new (nb::inst_ptr<TensorHandle>(object))
       TensorHandle{std::move(tensor), nb::borrow(runtime), stream};
   nb::inst_mark_ready(object);
+  if (!is_plain) object.attr("_model") = nb::none();
   return object;
 }
 

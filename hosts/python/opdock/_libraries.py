@@ -142,6 +142,12 @@ def wrap(tensor: Tensor, like: Any) -> Any:
         raise_about(f"the result can't be made a {type(like).__name__}", error)
 
 
+def like_of(array: Any) -> Any:
+    """What Tensor._like takes to make arrays of this one's kind."""
+    numpy = sys.modules.get("numpy")
+    return None if numpy and isinstance(array, (numpy.ndarray, numpy.generic)) else array
+
+
 def note_write(array: Any) -> None:
     if library := _library_of(array.__class__):
         library.note_write(array)

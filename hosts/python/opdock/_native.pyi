@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from opdock._schema import OpInfo
 from opdock._symbols import SymbolCodes
 from opdock._tensor import Tensor
+from opdock.dist._dist_tensor import DistTensor
 
 version: str
 
@@ -27,6 +28,42 @@ def describe_grouping(grouping: Sequence[int], /) -> tuple[int, int]:
     """The group size, and the stride or 0."""
 
 def transpose_grouping(grouping: Sequence[int], /) -> tuple[int, ...]: ...
+
+_Sharding = tuple[Sequence[int], Sequence[int]]  # dims_mapping, and a reducer for each mesh dim
+
+def locate(
+    mesh: Sequence[int], rank: int, shape: Sequence[int], sharding: _Sharding, /
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The offset and the shape of a rank's part."""
+
+def propagate(
+    mesh: Sequence[int],
+    steps: list[tuple[RuleHandle, list[int]]],
+    tensors: list[_Sharding],
+    is_fixed: bytes,
+    /,
+) -> list[_Sharding]:
+    """A step has the indices of its inputs, followed by those of its outputs."""
+
+def describe_distributed(tensor: DistTensor, /) -> tuple[MeshHandle, _Sharding, Tensor]:
+    """With this rank's part."""
+
+def reshard(tensor: DistTensor, sharding: _Sharding | None, /) -> Tensor:
+    """With no sharding, the whole as a plain Tensor."""
+
+class MeshHandle:
+    def __init__(self, runtime: RuntimeHandle, shape: list[int], ranks: list[int], /) -> None: ...
+    @property
+    def runtime(self) -> RuntimeHandle: ...
+    def shape(self) -> tuple[int, ...]: ...
+    def ranks(self) -> tuple[int, ...]: ...
+    def position(self) -> int: ...
+    def is_strict(self) -> bool: ...
+    def set_strict(self, is_strict: bool, /) -> None: ...
+    def shard(self, array: object, sharding: _Sharding, /) -> DistTensor: ...
+    def from_local(
+        self, array: object, shape: Sequence[int], sharding: _Sharding, /
+    ) -> DistTensor: ...
 
 class RuntimeHandle:
     def __init__(self, directories: list[bytes], threads: int, isolated: bool, /) -> None: ...
@@ -58,6 +95,21 @@ class OpHandle:
         """
     def infer(self, args: tuple[Any, ...], symbols: SymbolCodes[Any], /) -> list[Any]:
         """Returns all outputs, each tensor as a tuple of MetaTensor's arguments."""
+    def rule(self, args: tuple[Any, ...], /) -> RuleHandle: ...
+
+class RuleHandle:
+    def describe(self) -> tuple[Any, Any, Any, Any]:
+        """The factors, inputs, outputs and linear groups of the OpdockRule, as tuples."""
+    def infer(
+        self,
+        mesh: Sequence[int],
+        inputs: list[_Sharding] | None,
+        outputs: list[_Sharding] | None,
+        /,
+    ) -> tuple[list[_Sharding], list[_Sharding], bool]: ...
+    def run(
+        self, mesh: Sequence[int], rank: int, shardings: list[_Sharding], arrays: list[Any], /
+    ) -> list[Tensor]: ...
 
 class Callable:
     def __new__(cls, handle: OpHandle, /) -> Self: ...

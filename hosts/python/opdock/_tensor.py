@@ -138,6 +138,10 @@ class Tensor(_native.TensorHandle):
         extras = {"lod": self.lod, "height": self.height, "layout": self.layout}
         return {**extras, "replica_sharding": self._replica_sharding}
 
+    def _beside(self, tensor: Tensor) -> Tensor:
+        """`tensor`, which has this one's shape, on this one's mesh if there is one."""
+        return tensor
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         import numpy
 

@@ -269,10 +269,10 @@ def _fit(gradient: Any, output: Any, runtime: _native.RuntimeHandle) -> Any:
     if _whole_shape(tensor) != shape:
         raise Error(f"expected shape {list(shape)}, but got {list(_whole_shape(tensor))}")
     if tensor.dtype == dtype:
-        return tensor
+        return output._beside(tensor)
     if tensor.dtype.startswith("complex") and not output.dtype.startswith("complex"):
         raise Error(f"expected {output.dtype}, but got {tensor.dtype}")
-    return tensor._copy_to(output.device, output.dtype, runtime)
+    return output._beside(tensor._copy_to(output.device, output.dtype, runtime))
 
 
 def _whole_shape(tensor: Tensor) -> tuple[int, ...]:

@@ -5,6 +5,7 @@
   args: (Tensor[] x, str equation)
   output: Tensor(out), Tensor(inner_cache)
   rule: {func: einsum_rule}
+  linear: each x
   infer_meta: {func: einsum_infer, param: [x]}
   kernel:
     func: einsum
@@ -53,6 +54,7 @@
   args: (Tensor x, Tensor y, bool transpose_x = false, bool transpose_y = false)
   output: Tensor(out)
   rule: {func: matmul_rule}
+  linear: x; y
   kernel:
     func: matmul
     data_type: x, y
@@ -88,6 +90,7 @@
   args: (Tensor x, Tensor weight, Tensor bias, str activation = "none", bool transpose_weight = false)
   output: Tensor(out)
   rule: {func: fused_linear_rule, param: [bias, activation, transpose_weight]}
+  linear: x, bias if activation == "none"; weight, bias if activation == "none"
   kernel:
     func: fused_linear
     data_type: x, weight, bias

@@ -33,12 +33,13 @@ namespace standard_ops {
   });
 }
 
-// Row i of `values` belongs to row rows[i] of a dense matrix. Calls store(index, total) once for
-// each element of that matrix that gets anything, from any thread.
+// Row i of `values` belongs to row rows[i] of a dense matrix, or to none if that is negative. Calls
+// store(index, total) once for each element of that matrix that gets anything, from any thread.
 template <class T, class Store>
 void add_up_rows(const Context& ctx, Span<const int64_t> rows, const T* values, int64_t width,
                  const Store& store) {
   for_each_distinct(ctx, rows, width, [&](Span<const int64_t> positions) {
+    if (rows[positions[0]] < 0) return;
     constexpr int64_t band = 64;
     for (int64_t first = 0; first < width; first += band) {
       const int64_t count = std::min(band, width - first);

@@ -1,7 +1,8 @@
-"""Ranks, their groups, and the collectives between them. Start the program with `mpirun`.
+"""Ranks, the collectives between them, and tensors sharded over them. Start with `mpirun`.
 
 >>> dist.init()
 >>> total = dist.replicated_all_reduce(x, op="add", group=dist.ReplicaGrouping(group_size=2))
+>>> opdock.ops.softmax(dist.shard(x, dist.Mesh([2, 2]), dims_mapping=[0, -1]), axis=-1).full()
 """
 
 from __future__ import annotations
@@ -10,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from opdock._op import Op
 from opdock._runtime import default_runtime
+from opdock.dist._dist_tensor import DistTensor, shard
 from opdock.dist._grouping import ReplicaGrouping
+from opdock.dist._mesh import Mesh
 from opdock.dist._world import barrier, init, rank, world_size
 
 # These are the ops of `opdock.ops.collective`, which are looked up on use.
@@ -26,6 +29,8 @@ replicated_reduce_scatter: Op
 replicated_slice: Op
 
 __all__ = [
+    "DistTensor",
+    "Mesh",
     "ReplicaGrouping",
     "barrier",
     "init",
@@ -40,6 +45,7 @@ __all__ = [
     "replicated_fan_out",
     "replicated_reduce_scatter",
     "replicated_slice",
+    "shard",
     "world_size",
 ]
 

@@ -38,8 +38,8 @@ typedef struct OpdockSharding {
 
 OPDOCK_EXPORT OpdockSharding opdock_sharding_replicated(void);
 
-/* Where the part of a rank lies in a tensor of that shape. `offset` and `size` get an entry for each
- * axis. */
+/* Where the part of a rank lies in a tensor of that shape. `offset` and `size` get an entry for
+ * each axis. */
 OPDOCK_EXPORT OpdockError* opdock_sharding_locate(OpdockInts mesh, int64_t rank, OpdockInts shape,
                                                   const OpdockSharding* sharding, int64_t* offset,
                                                   int64_t* size);
@@ -96,9 +96,9 @@ typedef struct OpdockRule {
 } OpdockRule;
 
 /* The rule of a call of any op, a backward op too, for opdock_rule_release. With no rule of the
- * op's, every factor is whole. `args` are as in opdock_op_call, with a META or a TENSOR in the whole
- * shape for each tensor; only descriptions are read, and all sizes must be numbers. The rule holds
- * a copy of the attributes, and must not outlive the op's runtime. */
+ * op's, every factor is whole. `args` are as in opdock_op_call, with a META or a TENSOR in the
+ * whole shape for each tensor; only descriptions are read, and all sizes must be numbers. The rule
+ * holds a copy of the attributes, and must not outlive the op's runtime. */
 OPDOCK_EXPORT OpdockError* opdock_op_rule(const OpdockOp* op, const OpdockValue* args,
                                           size_t arg_count, const OpdockRule** rule);
 OPDOCK_EXPORT void opdock_rule_release(const OpdockRule* rule);
@@ -108,9 +108,9 @@ OPDOCK_EXPORT void opdock_rule_release(const OpdockRule* rule);
 enum { OPDOCK_FROM_INPUTS = 1 << 0, OPDOCK_FROM_OUTPUTS = 1 << 1 };
 
 /* Replaces all shardings with ones in which the call can run as it is, as near as may be to those
- * on the sides that `from` names; the others are not read. Sharded beats replicated, a mesh dim that
- * two factors want goes to the first, and a factor on two mesh dims keeps that of the larger tensor.
- * `changed`, unless NULL, is set to whether any that was read is now another. */
+ * on the sides that `from` names; the others are not read. Sharded beats replicated, a mesh dim
+ * that two factors want goes to the first, and a factor on two mesh dims keeps that of the larger
+ * tensor. `changed`, unless NULL, is set to whether any that was read is now another. */
 OPDOCK_EXPORT OpdockError* opdock_rule_infer(const OpdockRule* rule, OpdockInts mesh, uint32_t from,
                                              OpdockSharding* inputs, OpdockSharding* outputs,
                                              int32_t* changed);
@@ -128,20 +128,21 @@ typedef struct OpdockStep {
   const size_t* outputs;
 } OpdockStep;
 
-/* Spreads shardings through a sequence of calls, both ways, until none changes. A tensor whose entry
- * of `is_fixed` is not 0 keeps its sharding; the others only gain sharded axes, and at the end are
- * partial where the call that makes them leaves them so. */
+/* Spreads shardings through a sequence of calls, both ways, until none changes. A tensor whose
+ * entry of `is_fixed` is not 0 keeps its sharding; the others only gain sharded axes, and at the
+ * end are partial where the call that makes them leaves them so. */
 OPDOCK_EXPORT OpdockError* opdock_sharding_propagate(OpdockInts mesh, const OpdockStep* steps,
                                                      size_t step_count, OpdockSharding* tensors,
                                                      const uint8_t* is_fixed, size_t tensor_count);
 
 /* ---- One rank's part of a call -------------------------------------------------------------- */
 
-/* Runs it in this process. `shardings` are those of the inputs, and must be compatible; `inputs` are
- * the rank's parts. Each of `outputs` is NONE or SKIP, as in opdock_op_call, and gets the rank's part
- * in the sharding that opdock_rule_infer gives. Attributes are rewritten by the op's shard function,
- * the kernel can ask for offsets, and means are weighted. A rank that has nothing of a factor runs no
- * kernel, and its partial outputs hold the reducer's identity. `options` may be NULL. */
+/* Runs it in this process. `shardings` are those of the inputs, and must be compatible; `inputs`
+ * are the rank's parts. Each of `outputs` is NONE or SKIP, as in opdock_op_call, and gets the
+ * rank's part in the sharding that opdock_rule_infer gives. Attributes are rewritten by the op's
+ * shard function, the kernel can ask for offsets, and means are weighted. A rank that has nothing
+ * of a factor runs no kernel, and its partial outputs hold the reducer's identity. `options` may be
+ * NULL. */
 OPDOCK_EXPORT OpdockError* opdock_rule_run(const OpdockRule* rule, OpdockInts mesh, int64_t rank,
                                            const OpdockSharding* shardings,
                                            const OpdockTensor* const* inputs, OpdockValue* outputs,

@@ -1,0 +1,188 @@
+#include "core/sharding/call_rule.h"
+
+#include <algorithm>
+
+#include "core/call/arguments.h"
+#include "core/call/call.h"
+#include "core/error.h"
+#include "core/infer/inference.h"
+#include "core/sharding/distributed.h"
+#include "core/sharding/factoring.h"
+
+namespace opdock::core {
+namespace {
+
+bool holds_tensor(const OpdockValue& value) {
+  return std::ranges::any_of(items(value), [](const OpdockValue& item) {
+    return item.type == OPDOCK_VALUE_TENSOR || item.type == OPDOCK_VALUE_META;
+  });
+}
+
+// Integers choose axes and sizes, which all ranks must agree on before any has looked at data.
+void refuse_integer_tensors(const OpDefinition& op, Args args) {
+  for (size_t i = 0; i < std::min(args.size(), op.args.size()); ++i) {
+    const Argument& arg = op.schema.args[i];
+    const bool is_integral =
+        arg.type->value == OPDOCK_VALUE_INT || arg.type->value == OPDOCK_VALUE_INTS;
+    require(!is_integral || !holds_tensor(args[i]), arg.name,
+            " is given as a tensor, but a sharded call needs it as plain integers");
+  }
+}
+
+MetaTensor meta_for(const OpdockValue& tensor) {
+  if (tensor.type == OPDOCK_VALUE_META) return MetaTensor(tensor.as.meta);
+  require(tensor.as.tensor != nullptr, "the tensor is null");
+  const Distributed* distributed = distributed_of(*tensor.as.tensor);
+  if (distributed == nullptr) {
+    check_description(tensor.as.tensor, /*needs_data=*/false);
+    return MetaTensor(*tensor.as.tensor);
+  }
+  MetaTensor meta(*distributed->part);
+  std::copy_n(tensor.as.tensor->shape, meta.rank, meta.dims);
+  return meta;
+}
+
+// A copy of the bound arguments that borrows nothing, with a MetaTensor for each tensor.
+Values describe_args(const OpDefinition& op, Args args, Arena& arena) {
+  refuse_integer_tensors(op, args);
+  const Args bound = bind_arguments(op, args, arena);
+  const Values copies = arena.make_array<OpdockValue>(bound.size());
+  for (size_t i = 0; i < bound.size(); ++i) {
+    copies[i] = copy_value(bound[i], arena);
+    if (op.args[i].slot == no_index) continue;
+    const Values all = items(copies[i]);
+    for (size_t item = 0; item < all.size(); ++item) {
+      if (all[item].type != OPDOCK_VALUE_TENSOR && all[item].type != OPDOCK_VALUE_META) continue;
+      try {
+        auto& meta = arena.make<MetaTensor>(meta_for(all[item]));
+        require(meta.is_concrete(), "sharding needs all its sizes, but its shape is ", meta.view());
+        byte_size(meta.shape(), meta.dtype);
+        all[item] = meta_value(meta);
+      } catch (const Error&) {
+        rethrow_about(text(TensorName(op.schema.args[i].name, copies[i], item)));
+      }
+    }
+  }
+  return copies;
+}
+
+CallTensor tensor_at(const std::string& name, Args values, size_t index, size_t item) {
+  return {.name = name,
+          .index = static_cast<int>(index),
+          .item = static_cast<int>(item),
+          .is_in_list = values[index].type == OPDOCK_VALUE_LIST,
+          .meta = &meta_of(items(values[index])[item])};
+}
+
+void list_inputs(const OpDefinition& op, CallRule& rule) {
+  for (size_t i = 0; i < rule.args.size(); ++i) {
+    for_each_meta(rule.args[i], [&](const MetaTensor&, size_t item) {
+      rule.inputs.push_back(tensor_at(op.schema.args[i].name, rule.args, i, item));
+      rule.inputs.back().needs_data = op.args[i].needs_data;
+    });
+  }
+}
+
+// `target` is the op that `op` comes down to.
+void list_outputs(const OpDefinition& op, const OpDefinition& target, CallRule& rule) {
+  for (size_t i = 0; i < rule.results.size(); ++i) {
+    const OutputTraits& traits = op.outputs[i];
+    const bool is_cache = target.outputs[i].is_optional && traits.is_intermediate;
+    for_each_meta(rule.results[i], [&](const MetaTensor& meta, size_t item) {
+      if (meta.is_absent() || (is_cache && !meta.is_concrete())) return;
+      CallTensor output = tensor_at(op.schema.outputs[i].name, rule.results, i, item);
+      output.is_intermediate = traits.is_intermediate;
+      if (op.is_inplace && traits.inplace_arg != no_index) {
+        const auto input = std::ranges::find_if(rule.inputs, [&](const CallTensor& each) {
+          return each.index == traits.inplace_arg && each.item == output.item;
+        });
+        if (input == rule.inputs.end()) return;
+        input->is_overwritten = input->needs_data = true;
+        output.overwritten_input = static_cast<int>(input - rule.inputs.begin());
+      }
+      rule.outputs.push_back(std::move(output));
+    });
+  }
+}
+
+bool holds(const LinearGroup& group, Args args) {
+  if (group.condition_arg == no_index) return true;
+  const auto is_number = [](const OpdockValue& value) {
+    return value.type >= OPDOCK_VALUE_BOOL && value.type <= OPDOCK_VALUE_COMPLEX;
+  };
+  const OpdockValue& given = args[group.condition_arg];
+  if (!is_number(given)) return equal_attributes(given, group.condition_value);
+  return Scalar(given).to<Complex128>() == Scalar(group.condition_value).to<Complex128>();
+}
+
+// Integers round and wrap, and a narrower type may overflow on terms that would have cancelled.
+bool keeps_sums(const CallRule& rule, const CallTensor& input) {
+  const auto can_be_summed = [](const MetaTensor& meta) {
+    const DType dtype = meta.dtype;
+    return (dtype.is_float() || dtype.is_complex()) && meta.kind == OPDOCK_KIND_DENSE;
+  };
+  return can_be_summed(*input.meta) &&
+         std::ranges::all_of(rule.outputs, [&](const CallTensor& output) {
+           return can_be_summed(*output.meta) && output.meta->is_concrete() &&
+                  output.meta->dtype.bits >= input.meta->dtype.bits;
+         });
+}
+
+// `args` are those of `op`, which may have been invoked with one tensor in several places.
+void add_linear_groups(const OpDefinition& op, Args args, CallRule& rule) {
+  const InputIndex inputs(rule);
+  std::vector<int> uses(rule.inputs.size());
+  for (const OpdockValue& arg : args) {
+    for_each_meta(arg, [&](const MetaTensor& meta, size_t) { ++uses[inputs.of(meta)]; });
+  }
+  const auto add = [&](std::vector<int> members) {
+    std::ranges::sort(members);
+    const bool is_sound = std::ranges::all_of(members, [&](int input) {
+      return std::ssize(std::ranges::equal_range(members, input)) == uses[input] &&
+             keeps_sums(rule, rule.inputs[input]);
+    });
+    members.erase(std::ranges::unique(members).begin(), members.end());
+    if (is_sound && !members.empty()) rule.linear.push_back(std::move(members));
+  };
+  for (const LinearGroup& group : op.linear) {
+    if (!holds(group, args)) continue;
+    std::vector<int> members;
+    for (const int arg : group.args) {
+      for_each_meta(args[arg], [&](const MetaTensor& meta, size_t) {
+        members.push_back(inputs.of(meta));
+        if (group.is_per_item) add(std::exchange(members, {}));
+      });
+    }
+    add(std::move(members));
+  }
+}
+
+}  // namespace
+
+bool CallTensor::has(int factor) const {
+  return std::ranges::any_of(axes, [&](const std::vector<int>& factors) {
+    return std::ranges::find(factors, factor) != factors.end();
+  });
+}
+
+std::string CallTensor::label() const { return is_in_list ? text(name, '[', item, ']') : name; }
+
+CallRule rule_of_call(const Op& op, Args args) {
+  CallRule rule;
+  Arena& arena = *rule.storage;
+  rule.args = describe_args(op.definition(), args, arena);
+  const BoundCall target = bind_call(op, rule.args, arena, OPDOCK_VALUE_META);
+  check_arguments(target.op->definition(), target.args, OPDOCK_VALUE_META);
+  InferContext context(arena);
+  Inference inference(*target.op->plugin, *target.op->source, target.args, context);
+  rule.results = inference.run();
+
+  list_inputs(op.definition(), rule);
+  list_outputs(op.definition(), target.op->definition(), rule);
+  find_factors(target, inference.factors(), rule);
+  add_linear_groups(target.op->definition(), target.args, rule);
+  if (target.op != &op && rule.linear.empty()) add_linear_groups(op.definition(), rule.args, rule);
+  return rule;
+}
+
+}  // namespace opdock::core

@@ -1,0 +1,64 @@
+// An op's rule for one call, with all that sharding needs spelled out: each `...` is its factors,
+// each size a number, and a backward op has the rule that follows from its forward's.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/infer/meta_tensor.h"
+#include "core/registry/snapshot.h"
+
+namespace opdock::core {
+
+struct CallFactor {
+  // What a shard's results are multiplied by, for holding only some of the factor.
+  enum class Weight {
+    none,
+    mean,          // so that the plain mean of the ranks' means is that of the whole
+    mean_gradient  // as the kernel divides by the shard's count, and not by the whole's
+  };
+
+  std::string name;
+  int64_t size = 0;
+  bool is_whole = false;
+  bool must_be_even = false;
+  bool needs_context = false;
+  Reducer reducer = Reducer::none;  // of the outputs that lack it
+  Weight weight = Weight::none;
+};
+
+struct CallTensor {
+  std::string name;
+  int index = 0;  // in the schema
+  int item = 0;
+  bool is_in_list = false;
+  bool needs_data = true;
+  bool is_intermediate = false;
+  bool is_overwritten = false;       // an input, by an in-place output
+  int overwritten_input = no_index;  // of an in-place output
+  const MetaTensor* meta = nullptr;
+  std::vector<std::vector<int>> axes;  // the factors of each, outermost first
+
+  int rank() const { return static_cast<int>(axes.size()); }
+  bool has(int factor) const;
+  std::string label() const;  // "x", or "x[2]"
+};
+
+// c_api/sharding.h says what the parts mean.
+struct CallRule {
+  std::vector<CallFactor> factors;
+  std::vector<CallTensor> inputs;
+  std::vector<CallTensor> outputs;
+  std::vector<std::vector<int>> linear;
+
+  // The call in the schema's form, with the MetaTensors that the tensors above point to.
+  Args args;
+  Args results;
+  std::unique_ptr<Arena> storage = std::make_unique<Arena>(4096);
+};
+
+// Tensor arguments are META or TENSOR values in the whole shape. Errors don't name the op.
+CallRule rule_of_call(const Op& op, Args args);
+
+}  // namespace opdock::core

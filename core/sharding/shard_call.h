@@ -1,0 +1,17 @@
+// One rank's part of a sharded call, with no word to any other rank.
+#pragma once
+
+#include <span>
+
+#include "core/sharding/merge.h"
+#include "core/sharding/workbench.h"
+
+namespace opdock::core {
+
+// `inputs` are the member's parts of the rule's inputs, and `outputs` has a NONE or a SKIP for each
+// of the rule's outputs. It must run within an EpochGuard. Errors don't name the op.
+void call_shard(const Op& op, const CallRule& rule, const Mesh& mesh, int64_t member,
+                const CallSharding& sharding, std::span<const OpdockTensor* const> inputs,
+                Values outputs, Workbench& bench);
+
+}  // namespace opdock::core

@@ -1,0 +1,153 @@
+// c_api/distributed.h
+
+#include "core/sharding/distributed.h"
+
+#include <opdock/c_api/distributed.h>
+
+#include "core/call/workspace.h"
+#include "core/error.h"
+#include "core/infer/meta_tensor.h"
+#include "core/sharding/reshard.h"
+#include "hosts/api/host_resources.h"
+#include "hosts/api/runtime.h"
+#include "hosts/api/sharding.h"
+
+using namespace opdock;
+using namespace opdock::api;
+using namespace opdock::core;
+
+static_assert(OPDOCK_KIND_DISTRIBUTED == distributed_kind);
+
+namespace {
+
+const Distributed& require_distributed(const OpdockTensor* tensor) {
+  const Distributed* distributed = tensor != nullptr ? distributed_of(*tensor) : nullptr;
+  require(distributed != nullptr, "the tensor is not distributed");
+  return *distributed;
+}
+
+void check_plain(const OpdockTensor* tensor) {
+  try {
+    check_description(tensor);
+    check_lod(*tensor);
+  } catch (const Error&) {
+    rethrow_about("the tensor");
+  }
+}
+
+Sharding sharding_for(const OpdockTensor& part, const OpdockSharding* given,
+                      const OpdockMesh& mesh) {
+  const Sharding sharding = read_sharding(*given, part.rank, mesh.grid);
+  check_can_shard(part, sharding);
+  return sharding;
+}
+
+// Gives body(workbench).
+template <class Body>
+TensorRef at_workbench(const OpdockMesh& mesh, const OpdockCallOptions* given, const Body& body) {
+  const EpochGuard guard(Workspace::of_this_thread().reader);
+  const HostOptions options(given);
+  Workbench bench(mesh.runtime, mesh.runtime.registry().current(), options);
+  return body(bench);
+}
+
+TensorRef part_in(const OpdockTensor& tensor, const Sharding& sharding, std::string_view function,
+                  const OpdockCallOptions* options) {
+  const auto& [mesh, current, part] = require_distributed(&tensor);
+  return at_workbench(mesh, options, [&](Workbench& bench) {
+    return reshard(mesh, shape_of(tensor), *part, current, sharding, {function}, bench);
+  });
+}
+
+}  // namespace
+
+OpdockError* opdock_mesh_create(OpdockRuntime* runtime, OpdockInts shape, OpdockInts ranks,
+                                OpdockMesh** mesh) {
+  return catch_errors([&] {
+    *mesh = new OpdockMesh(runtime->core, {shape.data, shape.size}, {ranks.data, ranks.size});
+  });
+}
+
+void opdock_mesh_retain(OpdockMesh* mesh) { mesh->retain(); }
+
+void opdock_mesh_release(OpdockMesh* mesh) {
+  if (mesh != nullptr) mesh->release();
+}
+
+OpdockInts opdock_mesh_shape(const OpdockMesh* mesh) {
+  return {mesh->grid.shape().data(), mesh->grid.shape().size()};
+}
+
+OpdockInts opdock_mesh_ranks(const OpdockMesh* mesh) {
+  return {mesh->ranks.data(), mesh->ranks.size()};
+}
+
+int64_t opdock_mesh_position(const OpdockMesh* mesh) { return mesh->member; }
+
+void opdock_mesh_set_strict(OpdockMesh* mesh, int32_t is_strict) {
+  mesh->is_strict = is_strict != 0;
+}
+
+int32_t opdock_mesh_is_strict(const OpdockMesh* mesh) { return mesh->is_strict ? 1 : 0; }
+
+OpdockError* opdock_dist_shard(OpdockMesh* mesh, const OpdockTensor* whole,
+                               const OpdockSharding* given, const OpdockCallOptions* options,
+                               const OpdockTensor** tensor) {
+  return catch_errors([&] {
+    check_plain(whole);
+    require(whole->kind == OPDOCK_KIND_DENSE,
+            "selected rows can't be sharded; pass them to ops as they are, or make them dense");
+    const Sharding sharding = sharding_for(*whole, given, *mesh);
+    const Shape shape = shape_of(*whole);
+    TensorRef part = at_workbench(*mesh, options, [&](Workbench& bench) {
+      return bench.clone(*reshard(*mesh, shape, *whole, {}, sharding, {}, bench));
+    });
+    *tensor = distribute(*mesh, shape, sharding, std::move(part)).release();
+  });
+}
+
+OpdockError* opdock_dist_from_local(OpdockMesh* mesh, const OpdockTensor* local, OpdockInts shape,
+                                    const OpdockSharding* given, const OpdockTensor** tensor) {
+  return catch_errors([&] {
+    check_plain(local);
+    const Shape whole(shape.data, shape.size);
+    const MetaTensor part(*local);
+    byte_size(whole, local->dtype);
+    require(whole.size() == part.shape().size(), "a part of shape ", whole, " can't have shape ",
+            part.shape());
+    const Sharding sharding = sharding_for(*local, given, *mesh);
+    const Box box = locate(whole, sharding, mesh->grid, mesh->member);
+    require(part.shape() == Shape(box.shape), "with dims_mapping ", describe(sharding, part.rank),
+            " this rank's part of shape ", whole, " has shape ", Shape(box.shape), ", not ",
+            part.shape());
+    *tensor = distribute(*mesh, whole, sharding, wrap_tensor(*local)).release();
+  });
+}
+
+OpdockError* opdock_dist_reshard(const OpdockTensor* tensor, const OpdockSharding* given,
+                                 const OpdockCallOptions* options, const OpdockTensor** resharded) {
+  return catch_errors([&] {
+    const Distributed& from = require_distributed(tensor);
+    const Sharding sharding = sharding_for(*from.part, given, from.mesh);
+    TensorRef part = part_in(*tensor, sharding, "reshard", options);
+    *resharded = distribute(from.mesh, shape_of(*tensor), sharding, std::move(part)).release();
+  });
+}
+
+OpdockError* opdock_dist_gather(const OpdockTensor* tensor, const OpdockCallOptions* options,
+                                const OpdockTensor** whole) {
+  return catch_errors([&] {
+    require_distributed(tensor);
+    *whole = part_in(*tensor, {}, "gather", options).release();
+  });
+}
+
+OpdockError* opdock_dist_describe(const OpdockTensor* tensor, OpdockMesh** mesh,
+                                  OpdockSharding* sharding, const OpdockTensor** local) {
+  return catch_errors([&] {
+    const Distributed& distributed = require_distributed(tensor);
+    if (mesh != nullptr) *mesh = const_cast<OpdockMesh*>(&distributed.mesh);
+    if (sharding != nullptr) *sharding = write_sharding(distributed.sharding);
+    if (local != nullptr) *local = distributed.part.get();
+  });
+}

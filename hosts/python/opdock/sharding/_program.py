@@ -1,0 +1,101 @@
+"""Shardings for a whole sequence of calls, from those of a few of its tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opdock import _native
+from opdock._errors import Error
+from opdock._op import Op, require_op
+from opdock._schema import LIST, pack, visible_outputs
+from opdock.sharding._rule import rule_of
+from opdock.sharding._spec import Spec, decode, encode, integers
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A tensor of a Program."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+class Program:
+    """Records calls without running them.
+
+    >>> program = sharding.Program()
+    >>> x, w = program.input([8, 16]), program.input([16, 32])
+    >>> y = program.call(opdock.ops.matmul, x, w)
+    >>> program.propagate([4], {w: [-1, 0]})[y].dims_mapping
+    [-1, 0]
+    """
+
+    def __init__(self) -> None:
+        self._indices: dict[Variable, int] = {}
+        self._steps: list[tuple[_native.RuleHandle, list[int]]] = []
+
+    def input(self, shape: Iterable[int], dtype: Any = "float32") -> Variable:
+        spec = Spec(shape, dtype=dtype)
+        return self._add(spec.shape, spec.dtype)
+
+    def call(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
+        """What `op` would return, with a Variable for each tensor that it takes and gives."""
+        require_op(op, "Program.call")
+        bound = op._handle.bind(args, kwargs)
+        rule = rule_of(op, tuple(map(_as_spec, bound)))
+        indices = []
+        for tensor in rule.inputs:
+            arg = bound[tensor.index] if tensor.item is None else bound[tensor.index][tensor.item]
+            # An array or a number has a sharding too, but no name by which to ask for it.
+            variable = arg if isinstance(arg, Variable) else self._add(tensor.shape, tensor.dtype)
+            indices.append(self._index_of(variable))
+
+        info = op._handle.describe()
+        results: list[Any] = [[] if output.flags & LIST else None for output in info.outputs]
+        for tensor in rule.outputs:
+            if -1 in tensor.shape:
+                raise Error(f"{op.name}: the shape of {tensor.name} is not known until it runs")
+            variable = self._add(tensor.shape, tensor.dtype)
+            indices.append(self._indices[variable])
+            if tensor.item is None:
+                results[tensor.index] = variable
+            else:
+                results[tensor.index].append(variable)
+        self._steps.append((rule._handle, indices))
+        return pack([results[index] for index in visible_outputs(info)])
+
+    def propagate(
+        self, mesh_shape: Sequence[int], annotations: Mapping[Variable, Spec | Sequence[int]]
+    ) -> dict[Variable, Spec]:
+        """A Spec for every Variable. `annotations` fixes some, each by a Spec or a dims_mapping.
+
+        The others start replicated, and each call is updated by turns until nothing changes.
+        """
+        mesh = integers("the mesh's shape", mesh_shape)
+        specs = [Spec(variable.shape) for variable in self._indices]
+        for variable, given in annotations.items():
+            mapping, partial = (
+                (given.dims_mapping, given.partial) if isinstance(given, Spec) else (given, None)
+            )
+            specs[self._index_of(variable)] = Spec(variable.shape, mapping, partial)
+        is_fixed = bytes(variable in annotations for variable in self._indices)
+        found = _native.propagate(mesh, self._steps, [encode(s, mesh) for s in specs], is_fixed)
+        return {v: decode(found[i], v.shape, v.dtype) for v, i in self._indices.items()}
+
+    def _add(self, shape: Sequence[int], dtype: str) -> Variable:
+        variable = Variable(tuple(shape), dtype)
+        self._indices[variable] = len(self._indices)
+        return variable
+
+    def _index_of(self, variable: Variable) -> int:
+        if variable not in self._indices:
+            raise Error(f"{variable!r} is not a Variable of this program")
+        return self._indices[variable]
+
+
+def _as_spec(arg: Any) -> Any:
+    if isinstance(arg, list | tuple):
+        return [_as_spec(item) for item in arg]
+    return Spec(arg.shape, dtype=arg.dtype) if isinstance(arg, Variable) else arg

@@ -1,0 +1,96 @@
+"""A tensor's shape, and how it lies on a mesh."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opdock import _native
+from opdock._attributes import dtype_name
+from opdock._errors import Error
+
+# In the order of OPDOCK_REDUCER_*.
+REDUCERS = (None, "sum", "mean", "prod", "max", "min", "any", "all")
+
+# What the extension takes and gives: dims_mapping, and the code of a reducer for each mesh dim.
+Encoded = tuple[Sequence[int], Sequence[int]]
+
+
+@dataclass(init=False)
+class Spec:
+    """`Spec(shape=[64, 32], dims_mapping=[0, -1])` has its rows sharded over mesh dim 0.
+
+    shape: of the whole tensor.
+    dims_mapping: for each axis, the mesh dim over which it is sharded, or -1. None is all -1.
+    partial: for each mesh dim along which the ranks' values have yet to be reduced, the reducer:
+        "sum", "mean", "prod", "max", "min", "any" or "all".
+    """
+
+    shape: list[int]
+    dims_mapping: list[int]
+    partial: dict[int, str]
+    dtype: str
+
+    def __init__(
+        self,
+        shape: Iterable[int],
+        dims_mapping: Iterable[int] | None = None,
+        partial: Mapping[int, str] | None = None,
+        dtype: Any = "float32",
+    ) -> None:
+        self.shape = integers("shape", shape)
+        self.dims_mapping = (
+            [-1] * len(self.shape)
+            if dims_mapping is None
+            else integers("dims_mapping", dims_mapping)
+        )
+        if not isinstance(partial, Mapping | None):
+            raise Error(f"partial must be a mapping such as {{0: 'sum'}}, not {partial!r}")
+        self.partial = dict(partial or {})
+        self.dtype = dtype_name(dtype)
+        self._check()
+
+    def slices(self, mesh_shape: Sequence[int], rank: int) -> tuple[slice, ...]:
+        """Where that rank's part lies: `whole[spec.slices(mesh_shape, rank)]`."""
+        mesh = integers("the mesh's shape", mesh_shape)
+        offsets, sizes = _native.locate(mesh, rank, self.shape, encode(self, mesh))
+        return tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))
+
+    def _check(self) -> None:
+        if any(size < 0 for size in self.shape):
+            raise Error(f"shape {self.shape} has a negative size")
+        if len(self.dims_mapping) != len(self.shape):
+            raise Error(
+                f"dims_mapping {self.dims_mapping} must have an entry for each axis of shape "
+                f"{self.shape}"
+            )
+        for reducer in self.partial.values():
+            if reducer not in REDUCERS[1:]:
+                known = ", ".join(map(str, REDUCERS[1:]))
+                raise Error(f"partial has the reducer {reducer!r}; there are {known}")
+
+
+def integers(what: str, values: Any) -> list[int]:
+    try:
+        return [operator.index(value) for value in values]
+    except TypeError:
+        raise Error(f"{what} must be a sequence of integers, not {values!r}") from None
+
+
+def encode(spec: Spec, mesh: Sequence[int]) -> Encoded:
+    spec._check()  # its fields may have been changed
+    dims = range(len(mesh))
+    for dim in spec.partial:
+        if dim not in dims:
+            raise Error(f"partial names mesh dim {dim!r}, which the mesh {list(mesh)} lacks")
+    return spec.dims_mapping, [REDUCERS.index(spec.partial.get(dim)) for dim in dims]
+
+
+def decode(encoded: Encoded, shape: Sequence[int], dtype: str) -> Spec:
+    """A size of -1 is one that the kernel finds."""
+    spec = Spec([max(size, 0) for size in shape], encoded[0], dtype=dtype)
+    spec.shape = list(shape)
+    spec.partial = {dim: str(REDUCERS[code]) for dim, code in enumerate(encoded[1]) if code}
+    return spec
