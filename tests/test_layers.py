@@ -19,7 +19,9 @@ COMMENT_OR_STRING = re.compile(r"""//.*|/\*[\s\S]*?\*/|'(?:\\.|[^'\\\n])'|"(?:\\
 
 
 def sources(folder):
-    files = [path for path in folder.rglob("*") if path.suffix in (".h", ".c", ".cc", ".cu")]
+    files = [
+        path for path in folder.rglob("*") if path.suffix in (".h", ".c", ".cc", ".cu", ".cuh")
+    ]
     assert files
     return files
 

@@ -45,6 +45,23 @@ void print(const OpdockFileInfo& file) {
   }
 }
 
+// Starts each GPU, as only that shows whether it works.
+void print_devices(const Runtime& runtime) {
+  std::string working = "cpu";
+  std::string problem;
+  for (Device gpu(OPDOCK_DEVICE_CUDA);; ++gpu.index) {
+    try {
+      runtime.empty({1}, dtype_of<float>(), gpu);
+      working += text(", ", gpu);
+    } catch (const Error& error) {
+      const bool is_past_the_last = error.code() == ErrorCode::not_found && gpu.index > 0;
+      if (!is_past_the_last) problem = text(gpu, ": ", error.what(), '\n');
+      break;
+    }
+  }
+  std::cout << "\ndevices: " << working << '\n' << problem << std::flush;
+}
+
 }  // namespace
 
 void doctor(const DoctorOptions& options) {
@@ -64,6 +81,7 @@ void doctor(const DoctorOptions& options) {
     if (is_rejected(*file)) ++rejected;
   }
   std::cout.flush();
+  print_devices(runtime);
   if (rejected > 0)
     fail(ErrorCode::bad_plugin, "found ", rejected, rejected == 1 ? " problem" : " problems");
 }

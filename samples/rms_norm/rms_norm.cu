@@ -67,7 +67,8 @@ __global__ void x_grad_kernel(const T* x, const T* weight, const T* out_grad, in
     const double scale = inverse_rms(row, width, epsilon);
     if (threadIdx.x == 0) scales[i] = scale;
     double dot = 0;
-    for (int64_t j = threadIdx.x; j < width; j += threads) dot += double{dy[j]} * weight[j] * row[j];
+    for (int64_t j = threadIdx.x; j < width; j += threads)
+      dot += double{dy[j]} * weight[j] * row[j];
     const double slope = scale * scale * block_sum(dot) / width;
     for (int64_t j = threadIdx.x; j < width; j += threads) {
       x_grad[i * width + j] = scale * (double{dy[j]} * weight[j] - row[j] * slope);
@@ -81,7 +82,8 @@ __global__ void weight_grad_kernel(const T* x, const T* out_grad, const double* 
                                    int64_t rows, int64_t width, T* weight_grad) {
   for (const int64_t j : grid_stride(width)) {
     double sum = 0;
-    for (int64_t i = 0; i < rows; ++i) sum += scales[i] * x[i * width + j] * out_grad[i * width + j];
+    for (int64_t i = 0; i < rows; ++i)
+      sum += scales[i] * x[i * width + j] * out_grad[i * width + j];
     weight_grad[j] = sum;
   }
 }

@@ -72,7 +72,9 @@ def ops(runtime):
 @pytest.fixture(scope="session")
 def cudart(runtime, emulator):
     """The CUDA runtime, for ctypes."""
-    return ctypes.CDLL(str(Path(emulator, "libcuda_emulator.so")) if emulator else "libcudart.so.13")
+    return ctypes.CDLL(
+        str(Path(emulator, "libcuda_emulator.so")) if emulator else "libcudart.so.13"
+    )
 
 
 @pytest.fixture(autouse=True)

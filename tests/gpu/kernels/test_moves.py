@@ -9,7 +9,9 @@ INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS, "complex64", "complex128"]
 # Those that only move elements have a kernel for each size.
-each_size = pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64", "complex128"])
+each_size = pytest.mark.parametrize(
+    "dtype", ["int8", "bfloat16", "float32", "float64", "complex128"]
+)
 
 
 def awkward_values(dtype):

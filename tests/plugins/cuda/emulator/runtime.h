@@ -13,7 +13,7 @@
 namespace emulator {
 
 // Runs `work` in its turn on a stream of the current GPU, or adds it to that stream's capture.
-cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+cudaError_t enqueue(cudaStream_t handle, std::function<void()> work);
 
 // Checks a launch against a GPU's limits.
 bool is_valid(const cudaLaunchConfig_t& config, const void* kernel);
