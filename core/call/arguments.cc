@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/memory/description.h"
+#include "core/unknown_value.h"
 
 namespace opdock::core {
 namespace {
@@ -159,6 +160,12 @@ void check_arguments(const OpDefinition& op, Args args, uint32_t tensor_type) {
     const OpdockValue& value = args[i];
     const uint32_t expected = arg.type->is_tensor() ? tensor_type : arg.type->value;
     if (value.type == OPDOCK_VALUE_NONE) continue;
+    if (!arg.type->is_tensor() && holds_reserved_number(value)) {
+      if (tensor_type == OPDOCK_VALUE_META &&
+          (arg.type->takes_tensor || expected == OPDOCK_VALUE_INTS))
+        continue;
+      require(!op.args[i].accepts_unknown, arg.name, " holds a number that is out of range");
+    }
     require(arg.type->is_list == (value.type == OPDOCK_VALUE_LIST), arg.name, " must be ",
             arg.type->is_list ? "a list, " : describe_type(expected),
             arg.type->is_list ? arg.type->name : "", ", not ", describe_type(value.type));

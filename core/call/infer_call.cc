@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/infer/inference.h"
 #include "core/memory/tensor.h"
+#include "core/unknown_value.h"
 
 namespace opdock::core {
 namespace {
@@ -61,27 +62,37 @@ void take_kinds_from_kernel(const Op& op, Args args, Values outputs) {
 
 }  // namespace
 
+Values infer(const Op& called, Args args, InferContext& context) try {
+  Arena& arena = context.arena;
+  const Args reserved = reserve_unknowns(called.definition(), args, arena);
+  const auto [op, bound] = bind_call(called, reserved, arena, OPDOCK_VALUE_META);
+  check_arguments(op->definition(), bound, OPDOCK_VALUE_META);
+  const Values metas = to_metas(bound, arena);
+  if (reserved.data() != args.data()) flag_unknowns(op->definition(), metas);
+  context.world = &called.handle->runtime->world();
+  const Values inferred = Inference(*op->plugin, *op->source, metas, context).run();
+  take_kinds_from_kernel(*op, metas, inferred);
+  point_lod_at_host(inferred, metas, bound);
+  return inferred;
+} catch (...) {
+  rethrow_about(called.definition().name);
+}
+
 void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& symbols) {
   Workspace& workspace = Workspace::of_this_thread();
   const EpochGuard guard(workspace.reader);
   const ArenaScope scope(workspace.scratch);
-  const Op& called = resolve(handle);
+  const Op& op = resolve(handle);
   std::ranges::fill(outputs, Value());
+  InferContext context(workspace.scratch, symbols);
+  const Values inferred = infer(op, args, context);
+  require(outputs.size() == inferred.size(), op.definition().name, ": it has ", inferred.size(),
+          " outputs, but the call has room for ", outputs.size());
   try {
-    const auto [op, bound] = bind_call(called, args, workspace.scratch, OPDOCK_VALUE_META);
-    check_arguments(op->definition(), bound, OPDOCK_VALUE_META);
-    const Values metas = to_metas(bound, workspace.scratch);
-    InferContext context(workspace.scratch, symbols);
-    context.world = &handle.runtime->world();
-    const Values inferred = Inference(*op->plugin, *op->source, metas, context).run();
-    require(outputs.size() == inferred.size(), "it has ", inferred.size(),
-            " outputs, but the call has room for ", outputs.size());
-    take_kinds_from_kernel(*op, metas, inferred);
-    point_lod_at_host(inferred, metas, bound);
     std::ranges::transform(inferred, outputs.begin(), owned_copy);
   } catch (...) {
     std::ranges::for_each(outputs, release_value);
-    rethrow_about(called.definition().name);
+    throw;
   }
 }
 

@@ -143,8 +143,8 @@ void Derivative::match(size_t arg) {
     const auto may_equal = [&](int64_t a, int64_t b) { return !backward_.context_.differ(a, b); };
     require(!counterpart.has_rank() ||
                 std::ranges::equal(given.shape(), counterpart.shape(), may_equal),
-            TensorName(name, value, item), " has shape ", given.view(), ", but ", other, " of ",
-            root.name, " has shape ", counterpart.view());
+            TensorName(name, value, item), " has shape ", backward_.context_.named(given), ", but ",
+            other, " of ", root.name, " has shape ", backward_.context_.named(counterpart));
     if (counterpart.is_concrete()) return;
     counterpart.view().set_shape_of(given.view());
     if (source.kind == Kind::output && forward_.factors_ != nullptr) {

@@ -35,8 +35,8 @@ void Factors::match(const Operand& operand, const MetaTensor& tensor, TensorName
   if (!tensor.has_rank()) return match_unranked(operand, tensor, name);
   if (tensor.rank < operand.fixed_rank() ||
       (tensor.rank > operand.fixed_rank() && !operand.has_ellipsis)) {
-    fail(ErrorCode::invalid_argument, name, " (shape ", tensor.view(), ") has rank ", tensor.rank,
-         ", but ", quoted_rule(), " needs ", operand.has_ellipsis ? "at least " : "",
+    fail(ErrorCode::invalid_argument, name, " (shape ", context_.named(tensor), ") has rank ",
+         tensor.rank, ", but ", quoted_rule(), " needs ", operand.has_ellipsis ? "at least " : "",
          operand.fixed_rank());
   }
   for_each_term(operand, tensor.rank, [&](const Term& term, int axis, int count) {
@@ -77,8 +77,9 @@ void Factors::match_term(const Term& term, const Place& place) {
 void Factors::match_run(const Place& first, int count) {
   const auto known = static_cast<int>(run_.size());
   if (is_sealed_ && (is_run_open_ ? count < known : count != known)) {
-    fail(ErrorCode::invalid_argument, first.name, " (shape ", first.tensor->view(), ") has ", count,
-         " axes for the ... of ", quoted_rule(), ", where the inputs have ", known);
+    fail(ErrorCode::invalid_argument, first.name, " (shape ", context_.named(*first.tensor),
+         ") has ", count, " axes for the ... of ", quoted_rule(), ", where the inputs have ",
+         known);
   }
   is_run_open_ &= !is_sealed_;
   for (int i = 0; i < count; ++i) {
@@ -148,7 +149,7 @@ bool Factors::solve(const Product& product) {
   if (divides ? context_.differ(context_.apply(OPDOCK_DIM_REMAINDER, total, others), 0)
               : context_.differ(total, others)) {
     fail(ErrorCode::invalid_argument, describe(product.place), ", but ", quoted_rule(), " needs ",
-         divides ? "a multiple of " : "", Dim(others, nullptr));
+         divides ? "a multiple of " : "", context_.text_of(others));
   }
   if (divides)
     *missing = {context_.apply(OPDOCK_DIM_DIVIDE, total, others), true, true, product.place};
@@ -204,8 +205,8 @@ std::optional<Broadcast> Factors::broadcast_of(const Operand& operand,
 }
 
 std::string Factors::describe(const Place& place) const {
-  return text("axis ", place.axis, " of ", place.name, " (shape ", place.tensor->view(),
-              ") has size ", Dim(place.size(), nullptr));
+  return text("axis ", place.axis, " of ", place.name, " (shape ", context_.named(*place.tensor),
+              ") has size ", context_.text_of(place.size()));
 }
 
 std::string Factors::quoted_rule() const {

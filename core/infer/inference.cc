@@ -6,6 +6,7 @@
 #include "core/infer/data_type.h"
 #include "core/infer/derivative.h"
 #include "core/infer/replica_sharding.h"
+#include "core/unknown_value.h"
 
 namespace opdock::core {
 namespace {
@@ -16,6 +17,28 @@ bool call(const Callback<OpdockInferFn>& callback, InferContext& context, Args a
   if (error == nullptr) return true;
   if (error->code != OPDOCK_ERROR_UNDECIDED) throw_error(error);
   release_error(error);
+  return false;
+}
+
+// Whether a function can be called with what is known of its arguments.
+bool knows_enough(const OpDefinition& op, const Binding& function, Args args) {
+  return std::ranges::none_of(function.args, [&](int i) {
+    return is_unknown(args[i]) &&
+           (!op.args[i].accepts_unknown || args[i].type == OPDOCK_VALUE_NONE);
+  });
+}
+
+bool is_open_list(const OpdockValue& value) {
+  return value.type == OPDOCK_VALUE_LIST && is_unknown(value);
+}
+
+bool itemizes_open_list(const Rule& rule, const OpDefinition& op, Args args, Args outputs) {
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (is_open_list(args[i]) && rule.inputs[op.args[i].slot].is_itemized) return true;
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (is_open_list(outputs[i]) && rule.outputs[i].is_itemized) return true;
+  }
   return false;
 }
 
@@ -67,7 +90,7 @@ Inference::Inference(const Plugin& plugin, const PluginOp& op, Args args, InferC
 
 Values Inference::run() {
   apply_rule();
-  if (definition_.derivation) Derivative(*this).run();
+  if (definition_.derivation && std::ranges::none_of(args_, is_open_list)) Derivative(*this).run();
   carry_replica_sharding(definition_, factors_ != nullptr ? &factors_->rule() : nullptr, args_,
                          outputs_);
   call_infer_function();
@@ -91,8 +114,10 @@ void Inference::create_output(size_t index, bool may_lack_size) {
       value = list_value(context_.arena.make_array<OpdockValue>(list_size(output)));
     } catch (const Error& error) {
       if (may_lack_size && error.code() == ErrorCode::undecided) return;
-      fail(ErrorCode::invalid_argument, "the size of ", output.name, " is ", output.size_text,
-           ", and ", error.what());
+      require(error.code() == ErrorCode::undecided && index < context_.list_sizes.size(),
+              "the size of ", output.name, " is ", output.size_text, ", and ", error.what());
+      value = list_value(context_.arena.make_array<OpdockValue>(context_.list_sizes[index]));
+      value.flags = unknown_flag;
     }
   }
   const Values all = items(value);
@@ -137,6 +162,7 @@ void Inference::start_like(MetaTensor& output, size_t index, size_t item) const 
 
 const Rule* Inference::build_rule() {
   if (!definition_.has_rule_function) return definition_.rule.get();
+  if (!knows_enough(definition_, op_.rule_binding, args_)) return nullptr;
   Arena& arena = context_.arena;
   context_.rule_text = ArenaList<char>(arena);
   if (!call(plugin_.code().rules[op_.index], context_, op_.rule_binding.arrange(args_, arena),
@@ -150,6 +176,8 @@ const Rule* Inference::build_rule() {
 
 void Inference::apply_rule() {
   const Rule* rule = build_rule();
+  // Operands can't be paired with the items of a list of unknown length.
+  if (rule != nullptr && itemizes_open_list(*rule, definition_, args_, outputs_)) rule = nullptr;
   if (rule == nullptr) {
     if (!definition_.has_rule_function) return;
     // An in-place output has started with a shape that the rule might have changed.
@@ -249,7 +277,9 @@ void Inference::call_infer_function() {
     });
   }
   context_.data_type = data_type_;
-  const bool is_decided = call(plugin_.code().infers[op_.index], context_,
+  const bool is_decided = knows_enough(definition_, op_.infer_binding, args_) &&
+                          std::ranges::none_of(outputs_, is_open_list) &&
+                          call(plugin_.code().infers[op_.index], context_,
                                op_.infer_binding.arrange(args_, arena), outputs_);
   data_type_ = context_.data_type;
   if (is_decided) return;

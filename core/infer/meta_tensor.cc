@@ -37,7 +37,7 @@ Values to_metas(Args args, Arena& arena) {
   const Values result = arena.copy(args.data(), args.size());
   for (OpdockValue& value : result) {
     if (value.type == OPDOCK_VALUE_LIST) {
-      value = list_value(to_metas(items(value), arena));
+      value.as.list.data = to_metas(items(value), arena).data();
     } else if (value.type == OPDOCK_VALUE_TENSOR) {
       value = meta_value(arena.make<MetaTensor>(*value.as.tensor));
     } else if (value.type == OPDOCK_VALUE_META) {

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/schema/schema.h"
+#include "core/unknown_value.h"
 
 namespace opdock::core {
 
@@ -167,6 +168,9 @@ Value Expression::read_argument(const Node& node, Args args) const {
     return number;
   };
   const OpdockValue& arg = args[node.argument];
+  if (is_unknown(arg) && arg.type != OPDOCK_VALUE_INTS) {
+    fail(ErrorCode::undecided, "it depends on an argument that is not known yet");
+  }
   if (arg.type == OPDOCK_VALUE_NONE) {
     // An absent list of tensors is as good as an empty one.
     if (node.kind == Kind::size) return 0;

@@ -91,6 +91,17 @@ class PropertyReader {
     each([&] { op_.args[tensor_arg()].needs_data = false; });
   }
 
+  void accepts_unknown() {
+    each([&] {
+      const int arg = expect_one_of(op_.schema.args, scanner_.expect_name("a name"), "an argument");
+      const Type& type = *op_.schema.args[arg].type;
+      const bool is_integer = type.value == OPDOCK_VALUE_INT && type.takes_tensor && !type.is_list;
+      require(is_integer || type.value == OPDOCK_VALUE_INTS, op_.schema.args[arg].name,
+              " has the type ", type.name, ", where Scalar(int) or a list of integers is needed");
+      op_.args[arg].accepts_unknown = true;
+    });
+  }
+
   void inplace() {
     pairs(&OutputTraits::inplace_arg);
     op_.is_inplace = op_.name.ends_with('_');
@@ -232,6 +243,7 @@ struct Property {
 };
 
 constexpr std::array properties{
+    Property{"accepts_unknown", &PropertyReader::accepts_unknown},
     Property{"backend", &PropertyReader::backend},
     Property{"backward", &PropertyReader::backward},
     Property{"data_type", &PropertyReader::data_type},

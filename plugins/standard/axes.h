@@ -1,6 +1,7 @@
 // Axis attributes, and the axes of a tensor in the text of a rule.
 #pragma once
 
+#include <opdock/ext/unknown_values.h>
 #include <opdock/meta_tensor.h>
 
 #include <algorithm>
@@ -12,6 +13,12 @@ namespace standard_ops {
 using namespace opdock;
 
 using AxisSet = std::bitset<OPDOCK_MAX_RANK>;
+
+// At compile time, an attribute that comes from a tensor.
+inline bool is_unknown(int64_t number) { return number == OPDOCK_INT_UNKNOWN; }
+inline bool has_unknown(Span<const int64_t> numbers) {
+  return std::ranges::any_of(numbers, is_unknown);
+}
 
 // Like normalize_axis, but a scalar counts as one element along axis 0, as it does in PyTorch.
 inline int axis_or_scalar(int64_t axis, int rank) {

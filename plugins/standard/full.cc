@@ -1,4 +1,5 @@
 #include "common/coefficients.h"
+#include "standard/axes.h"
 #include "standard/loops/parallel.h"
 #include "standard_ops.h"
 
@@ -20,6 +21,7 @@ void full(Context& ctx, Scalar value, Out<T> out) {
 void full_infer(InferContext& /*ctx*/, Span<const int64_t> shape, MetaOut out) {
   out.set_rank(static_cast<int64_t>(shape.size()));
   for (int axis = 0; axis < out.rank(); ++axis) {
+    if (is_unknown(shape[axis])) continue;
     require(shape[axis] >= 0, "shape ", shape, " has a negative size");
     out.set_dim(axis, shape[axis]);
   }

@@ -3,4 +3,5 @@
   args: (IntArray shape, Scalar value, DataType dtype = DataType::FLOAT32, Place place = CPUPlace())
   output: Tensor(out)
   infer_meta: {func: full_infer, param: [shape]}
+  accepts_unknown: shape
   kernel: {func: full, param: [value], data_type: dtype, backend: place}

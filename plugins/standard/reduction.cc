@@ -41,6 +41,11 @@ void write_result(RuleWriter& rule, int rank, AxisSet reduced, bool keepdim) {
 // "d0 d1 d2 -> d0 1 d2; sum d1"
 void write_rule(RuleWriter& rule, const Meta& x, Axes axes, bool keepdim,
                 std::string_view reducer) {
+  if (has_unknown(axes)) {
+    rule << "* ->";
+    for (int64_t i = keepdim ? 0 : std::ssize(axes); i < x.rank(); ++i) rule << " _";
+    return;
+  }
   const AxisSet reduced = checked_axes(axes, x);
   write_result(rule << Factors{x.rank()} << " ->", x.rank(), reduced, keepdim);
   if (x.rank() > 0) write_result(rule << "; " << reducer, x.rank(), ~reduced, false);

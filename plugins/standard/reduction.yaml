@@ -4,6 +4,7 @@
   output: Tensor(out)
   rule: {func: sum_rule}
   linear: x
+  accepts_unknown: axis
   infer_meta: {func: sum_infer, param: [x, dtype]}
   kernel: {func: sum, param: [x, axis], data_type: dtype > x}
   data_transform:
@@ -34,6 +35,7 @@
   output: Tensor(out)
   rule: {func: mean_rule}
   linear: x
+  accepts_unknown: axis
   kernel: {func: mean, param: [x, axis]}
   backward: mean_grad
 
@@ -57,6 +59,7 @@
   args: (Tensor x, IntArray axis = {}, bool keepdim = false)
   output: Tensor(out)
   rule: {func: max_rule}
+  accepts_unknown: axis
   kernel: {func: max, param: [x, axis]}
   backward: max_grad
 

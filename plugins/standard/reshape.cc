@@ -51,8 +51,8 @@ class Product {
 void check_sizes(Span<const int64_t> sizes) {
   require(sizes.size() <= OPDOCK_MAX_RANK, "shape has ", sizes.size(), " sizes, but the limit is ",
           OPDOCK_MAX_RANK);
-  require(std::ranges::all_of(sizes, [](int64_t size) { return size >= -1; }), "shape ", sizes,
-          " has a size below -1");
+  require(std::ranges::all_of(sizes, [](int64_t size) { return size >= -1 || is_unknown(size); }),
+          "shape ", sizes, " has a size below -1");
   require(std::ranges::count(sizes, -1) <= 1, "shape ", sizes, " has more than one -1");
 }
 
@@ -132,6 +132,10 @@ void write_operand(RuleWriter& rule, const Shape& shape, const Shape& other) {
 }  // namespace
 
 void reshape_rule(RuleWriter& rule, Meta x, Span<const int64_t> shape) {
+  if (has_unknown(shape)) {
+    rule << "* -> *";
+    return;
+  }
   const Shape from = shape_of(x);
   const Shape to = resolve(x, shape);
   write_operand(rule, from, to);
@@ -139,11 +143,12 @@ void reshape_rule(RuleWriter& rule, Meta x, Span<const int64_t> shape) {
 }
 
 void reshape_infer(InferContext& /*ctx*/, Meta x, Span<const int64_t> shape, MetaOut out) {
-  if (!x.has_rank()) {
+  if (!x.has_rank() || has_unknown(shape)) {
     check_sizes(shape);
     out.set_rank(static_cast<int64_t>(shape.size()));
     for (int i = 0; i < out.rank(); ++i) {
       if (shape[i] > 0) out.set_dim(i, shape[i]);
+      if (shape[i] == 0 && x.has_rank()) out.set_dim(i, i < x.rank() ? x.dim(i) : 0);
     }
     return;
   }

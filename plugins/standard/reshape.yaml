@@ -6,6 +6,7 @@
   linear: x
   infer_meta: {func: reshape_infer}
   shard: {func: reshape_shard, param: []}
+  accepts_unknown: shape
   view: (x -> out)
   backward: reshape_grad
 

@@ -5,6 +5,7 @@
   rule: {func: split_rule, param: [x, axis]}
   linear: x
   infer_meta: {func: split_infer}
+  accepts_unknown: sections, axis
   kernel: {func: split, param: [x, axis]}
   backward: split_grad
 
@@ -30,6 +31,7 @@
   rule: {func: split_rule, param: [x, axis]}
   linear: x
   infer_meta: {func: split_with_num_infer}
+  accepts_unknown: axis
   kernel: {func: split, param: [x, axis]}
   backward: split_with_num_grad
 
@@ -55,6 +57,7 @@
   rule: {func: concat_rule}
   linear: x
   infer_meta: {func: concat_infer}
+  accepts_unknown: axis
   kernel: {func: concat, data_type: x}
   data_transform:
     support_trans_dtype: x

@@ -45,7 +45,8 @@ void tile_grad(Context& ctx, StridedIn<T> out_grad, Repeats repeats, Out<T> x_gr
 void tile_rule(RuleWriter& rule, Meta x, Repeats repeat_times) {
   require(repeat_times.size() <= OPDOCK_MAX_RANK, "repeat_times has ", repeat_times.size(),
           " counts, but the limit is ", OPDOCK_MAX_RANK);
-  require(std::ranges::all_of(repeat_times, [](int64_t count) { return count >= 0; }),
+  require(std::ranges::all_of(repeat_times,
+                              [](int64_t count) { return count >= 0 || is_unknown(count); }),
           "repeat_times ", repeat_times, " has a negative count");
   const int rank = x.rank();
   AxisSet repeated;
@@ -53,7 +54,9 @@ void tile_rule(RuleWriter& rule, Meta x, Repeats repeat_times) {
   rule << Factors{rank, repeated} << " ->";
   for (int i = std::min(rank - static_cast<int>(repeat_times.size()), 0); i < rank; ++i) {
     const int64_t count = from_end(repeat_times, i - rank, 1);
-    if (i < 0) {
+    if (is_unknown(count)) {
+      rule << " _";
+    } else if (i < 0) {
       rule << ' ' << count;
     } else if (repeated[i]) {
       rule << " (" << count << " d" << i << ')';

@@ -4,6 +4,7 @@
   output: Tensor(out)
   rule: {func: tile_rule}
   linear: x
+  accepts_unknown: repeat_times
   kernel: {func: tile}
   backward: tile_grad
 
