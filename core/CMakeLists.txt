@@ -2,6 +2,7 @@
 add_library(opdock_schema STATIC
   arena.cc
   error.cc
+  unknown_value.cc
   value.cc
   schema/example.cc
   schema/expression.cc
@@ -54,6 +55,11 @@ add_library(opdock_core STATIC
   infer/inference.cc
   infer/meta_tensor.cc
   infer/replica_sharding.cc
+  mapping/foreign_arguments.cc
+  mapping/foreign_call.cc
+  mapping/foreign_op.cc
+  mapping/kernel_signature.cc
+  mapping/mapping.cc
   memory/allocator.cc
   memory/backend.cc
   memory/cpu_copy.cc

@@ -1,10 +1,12 @@
 #include "core/registry/registration.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/collective/extension.h"
 #include "core/error.h"
 #include "core/host_table.h"
+#include "core/mapping/kernel_signature.h"
 #include "core/schema/scanner.h"
 
 struct OpdockRegistrar {
@@ -176,14 +178,58 @@ void add_communicator(OpdockRegistrar* registrar, const OpdockCommunicatorDef* g
   });
 }
 
+void read_renames(const OpdockMappingDef& def, MappingManifest& mapping) {
+  require(def.renames != nullptr || def.rename_count == 0, "an OpdockMappingDef has no renames");
+  const std::array lists{&mapping.inputs, &mapping.outputs, &mapping.attributes,
+                         &mapping.attribute_tensors};
+  for (const OpdockRename& rename : std::span(def.renames, def.rename_count)) {
+    require(rename.kind >= 0 && rename.kind < std::ssize(lists), "a rename has the unknown kind ",
+            rename.kind);
+    std::string name = read_text(rename.name, "a rename's name");
+    require(is_identifier(name), "a rename's name \"", name, "\" is not an identifier");
+    lists[rename.kind]->emplace_back(std::move(name),
+                                     read_text(rename.foreign_name, "a foreign name"));
+  }
+  if (def.gradient_suffix != nullptr) {
+    mapping.gradient_suffix = read_text(def.gradient_suffix, "a gradient's suffix");
+  }
+}
+
+void add_mapping(OpdockRegistrar* registrar, const OpdockMappingDef* given) {
+  attempt(registrar, [&] {
+    auto& [manifest, code] = registrar->result;
+    const OpdockMappingDef def = read_sized(given, "an OpdockMappingDef");
+    MappingManifest mapping{read_text(def.dialect, "a mapping's dialect"),
+                            read_text(def.type, "a mapping's type"),
+                            def.op != nullptr ? read_text(def.op, "a mapping's op") : ""};
+    const std::string name = text(mapping.dialect, ' ', mapping.type);
+    require(
+        def.function != nullptr ? mapping.op.empty() && def.rename_count == 0 : !mapping.op.empty(),
+        "the mapping of ", name, " needs either a function, or an op with renames");
+    for (const MappingManifest& other : manifest.mappings) {
+      require(other.dialect != mapping.dialect || other.type != mapping.type, name,
+              " is mapped twice");
+    }
+    read_renames(def, mapping);
+    manifest.mappings.push_back(std::move(mapping));
+    code.mappings.push_back({def.function, def.user});
+  });
+}
+
+OpdockError* set_signature(OpdockSignatureSink* sink, const OpdockKernelSignature* signature) {
+  return catch_errors([&] { sink->signature = std::make_unique<OwnedSignature>(signature); });
+}
+
 const void* find_extension(const char* name) {
   static constexpr OpdockDevicesExtension devices{sizeof devices, add_device};
   static constexpr OpdockCommunicatorsExtension communicators{sizeof communicators,
                                                               add_communicator};
+  static constexpr OpdockMappingsExtension mappings{sizeof mappings, add_mapping, set_signature};
   const std::string_view wanted = name != nullptr ? name : "";
   if (wanted == OPDOCK_EXTENSION_DEVICES) return &devices;
   if (wanted == OPDOCK_EXTENSION_COMMUNICATORS) return &communicators;
   if (wanted == OPDOCK_EXTENSION_COLLECTIVES) return &collectives_extension();
+  if (wanted == OPDOCK_EXTENSION_MAPPINGS) return &mappings;
   return nullptr;
 }
 

@@ -59,7 +59,8 @@ typedef struct OpdockMappingContext {
   /* For inference: sets all that `meta` says but the LoD, which share_lod then sets. */
   OpdockError* (*set_meta)(void* user, OpdockVariable* variable, const OpdockMetaTensor* meta);
   /* Gives the variable the coarsest `levels` levels of an input's LoD: at compile time their
-   * number, and at run time their offsets. With 0 levels `source` is NULL. */
+   * number, and at run time their offsets. `source` may be the variable itself, as it is
+   * for 0 levels. */
   OpdockError* (*share_lod)(void* user, OpdockVariable* variable, OpdockVariable* source,
                             size_t levels);
 
@@ -67,7 +68,7 @@ typedef struct OpdockMappingContext {
   OpdockError* (*get_destination)(void* user, OpdockVariable* variable,
                                   const OpdockTensor** tensor);
   /* Hands over an output that had no destination, with its LoD and layout. It has an owner, so the
-   * host can retain it. */
+   * host can retain it; but a view or in-place output shares its input's memory. */
   OpdockError* (*set_tensor)(void* user, OpdockVariable* variable, const OpdockTensor* tensor);
 } OpdockMappingContext;
 

@@ -1,0 +1,17 @@
+// Infers or runs the call that a signature describes, over the variables of a foreign op.
+#pragma once
+
+#include "core/call/call_options.h"
+#include "core/infer/infer_context.h"
+#include "core/mapping/foreign_op.h"
+#include "core/registry/registry.h"
+
+namespace opdock::core {
+
+// `op` is the one that the signature names. Errors start with the foreign op's name.
+void infer_foreign(const OpdockOp& op, const OpdockKernelSignature& signature,
+                   const ForeignOp& foreign, const Symbols& symbols);
+void call_foreign(const OpdockOp& op, const OpdockKernelSignature& signature,
+                  const ForeignOp& foreign, const CallOptions& options);
+
+}  // namespace opdock::core

@@ -1,0 +1,18 @@
+// Finds the call that a foreign op stands for.
+#pragma once
+
+#include <memory>
+
+#include "core/mapping/foreign_op.h"
+#include "core/mapping/kernel_signature.h"
+#include "core/registry/snapshot.h"
+
+namespace opdock::core {
+
+// Whether there is a mapping for the op, or else an op of its name.
+bool can_map(const Snapshot& snapshot, const ForeignOp& foreign);
+
+// By its mapping, or else by the names in the schema. Only a mapping function opens its plugin.
+std::unique_ptr<OwnedSignature> map(const Snapshot& snapshot, const ForeignOp& foreign);
+
+}  // namespace opdock::core
