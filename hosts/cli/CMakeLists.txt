@@ -6,6 +6,7 @@ add_executable(opdock_cli
   config.cc
   destinations.cc
   doctor.cc
+  infer.cc
   list.cc
   main.cc
   npy.cc
@@ -16,6 +17,7 @@ add_executable(opdock_cli
   run.cc
   show.cc
   summary.cc
+  symbols.cc
   words.cc)
 set_target_properties(opdock_cli PROPERTIES OUTPUT_NAME opdock EXPORT_NAME cli)
 target_include_directories(opdock_cli PRIVATE "${PROJECT_SOURCE_DIR}")

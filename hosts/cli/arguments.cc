@@ -8,7 +8,8 @@
 
 namespace opdock::cli {
 
-Arguments::Arguments(const OpdockOpInfo& op, const std::vector<std::string>& words)
+Arguments::Arguments(const OpdockOpInfo& op, const std::vector<std::string>& words,
+                     const Reader& read_special)
     : values_(op.arg_count) {
   // All names are checked before any file is read.
   std::vector<std::optional<std::string_view>> given(op.arg_count);
@@ -23,7 +24,9 @@ Arguments::Arguments(const OpdockOpInfo& op, const std::vector<std::string>& wor
   }
   for (size_t i = 0; i < given.size(); ++i) {
     try {
-      if (given[i]) values_[i] = parse(*op.args[i], *given[i]);
+      if (!given[i]) continue;
+      if (read_special) values_[i] = read_special(*op.args[i], *given[i]);
+      if (values_[i].type == OPDOCK_VALUE_NONE) values_[i] = parse(*op.args[i], *given[i]);
     } catch (const Error& error) {
       fail(error.code(), op.name, ": ", op.args[i]->name, ": ", error.what());
     }

@@ -5,6 +5,7 @@
 #include <opdock/tensor.h>
 #include <opdock/value.h>
 
+#include <functional>
 #include <list>
 #include <string>
 #include <string_view>
@@ -14,8 +15,12 @@ namespace opdock::cli {
 
 class Arguments {
  public:
+  // Reads the values that a subcommand has a form of its own for, and gives none for the others.
+  using Reader = std::function<Value(const OpdockArgInfo& arg, std::string_view word)>;
+
   // Borrows `words`.
-  Arguments(const OpdockOpInfo& op, const std::vector<std::string>& words);
+  Arguments(const OpdockOpInfo& op, const std::vector<std::string>& words,
+            const Reader& read_special = {});
   Arguments(const Arguments&) = delete;
   Arguments& operator=(const Arguments&) = delete;
 

@@ -1,8 +1,10 @@
 #include "hosts/cli/list.h"
 
+#include <opdock/c_api/mapping.h>
 #include <opdock/host.h>
 
 #include <algorithm>
+#include <iomanip>
 #include <iostream>
 
 #include "hosts/cli/op_json.h"
@@ -30,10 +32,28 @@ void print_table(const std::vector<Op::Info>& ops) {
   }
 }
 
+void print_mappings(const Runtime& runtime, const std::string& part) {
+  const OpdockMappingList* raw = nullptr;
+  check(opdock_runtime_list_mappings(runtime.raw(), &raw));
+  const std::unique_ptr<const OpdockMappingList, void (*)(const OpdockMappingList*)> list(
+      raw, opdock_mapping_list_release);
+  const Span<const OpdockMappingInfo* const> all(list->mappings, list->mapping_count);
+  const auto name_of = [](const OpdockMappingInfo* m) { return text(m->dialect, ' ', m->type); };
+  size_t width = 0;
+  for (const OpdockMappingInfo* mapping : all) width = std::max(width, name_of(mapping).size());
+  for (const OpdockMappingInfo* mapping : all) {
+    if (name_of(mapping).find(part) == std::string::npos) continue;
+    std::cout << std::left << std::setw(static_cast<int>(width) + 2) << name_of(mapping)
+              << mapping->plugin << "  " << (*mapping->op != 0 ? mapping->op : "(a function)")
+              << '\n';
+  }
+}
+
 }  // namespace
 
 void list(const ListOptions& options) {
   const Runtime runtime = open_runtime(options.plugins);
+  if (options.mappings) return print_mappings(runtime, options.part);
   std::vector<Op::Info> ops;
   for (const std::string& name : runtime.op_names()) {
     if (name.find(options.part) != std::string::npos) ops.push_back(runtime.op(name).describe());

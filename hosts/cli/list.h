@@ -11,6 +11,7 @@ struct ListOptions {
   PluginOptions plugins;
   std::string part;  // of the names to list
   bool json = false;
+  bool mappings = false;
 };
 
 void list(const ListOptions& options);

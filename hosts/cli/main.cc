@@ -11,6 +11,7 @@
 #include "hosts/cli/config.h"
 #include "hosts/cli/doctor.h"
 #include "hosts/cli/gen/gen.h"
+#include "hosts/cli/infer.h"
 #include "hosts/cli/list.h"
 #include "hosts/cli/run.h"
 #include "hosts/cli/show.h"
@@ -55,11 +56,25 @@ void add_run(CLI::App& app) {
   command.footer("Example: opdock run einsum x=a.npy,b.npy 'equation=ij,jk->ik' -o out.npy");
 }
 
+void add_infer(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("infer", "Print the shapes that a call would give");
+  InferOptions& options = bind_action(command, infer);
+  command.add_option("op", options.op, "The op's full name")->type_name("")->required();
+  command.add_option("arguments", options.arguments, "As for run, or x=float32[batch,?,6]")
+      ->type_name("NAME=VALUE");
+  add_plugin_flags(command, options.plugins);
+  command.usage("opdock infer [OPTIONS] OP [NAME=VALUE...]");
+  command.footer("Example: opdock infer split 'x=float32[batch, 6]' sections=2,-1 axis=1");
+}
+
 void add_list(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("list", "List the ops in the plugin directories");
   ListOptions& options = bind_action(command, list);
   command.add_option("part", options.part, "List only the names that contain this");
-  command.add_flag("--json", options.json, "Print a JSON array, with all that `show` knows");
+  CLI::Option* json =
+      command.add_flag("--json", options.json, "Print a JSON array, with all that `show` knows");
+  command.add_flag("--mappings", options.mappings, "List the foreign ops that have mappings")
+      ->excludes(json);
   add_plugin_flags(command, options.plugins);
 }
 
@@ -74,7 +89,11 @@ void add_show(CLI::App& app) {
 void add_gen(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("gen", "Write a plugin's entry and C++ API from YAML");
   GenOptions& options = bind_action(command, generate);
-  command.add_option("files", options.files, "The ops' definitions")->type_name("YAML")->required();
+  command.add_option("files", options.files, "The ops' definitions")->type_name("YAML");
+  command.add_option("--compat", options.compat_files, "Foreign names, as in op_compat.yaml")
+      ->type_name("YAML")
+      ->allow_extra_args(false);
+  command.add_option("--dialect", options.dialect, "Whose names those are; else paddle");
   command.add_option("-o,--output", options.directory, "Where to write")
       ->type_name("DIR")
       ->required();
@@ -112,6 +131,7 @@ int parse_and_run(int argc, char** argv) {
   app.set_version_flag("--version", std::string("opdock ") + opdock_version());
   app.require_subcommand(0, 1);
   add_run(app);
+  add_infer(app);
   add_list(app);
   add_show(app);
   add_gen(app);

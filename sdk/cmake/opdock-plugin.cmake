@@ -1,14 +1,14 @@
 # opdock_add_api(NAME YAML file... [VERSION v] [NAMESPACE ns | GLOBAL_NAMESPACE]
-#                [API_NAMESPACE cpp::name] [FUSED])
+#                [API_NAMESPACE cpp::name] [FUSED] [COMPAT file... [DIALECT name]])
 #
 # Runs `opdock gen` whenever a file changes, and adds the target NAME_api. A program that links it
 # can include "NAME_api.h" and call the ops of the plugin NAME.
 function(opdock_add_api name)
   cmake_parse_arguments(PARSE_ARGV 1 arg
-    "GLOBAL_NAMESPACE;FUSED" "VERSION;NAMESPACE;API_NAMESPACE" "YAML")
+    "GLOBAL_NAMESPACE;FUSED" "VERSION;NAMESPACE;API_NAMESPACE;DIALECT" "YAML;COMPAT")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "${name}: unknown arguments ${arg_UNPARSED_ARGUMENTS}")
-  elseif(NOT arg_YAML)
+  elseif(NOT arg_YAML AND NOT arg_COMPAT)
     message(FATAL_ERROR "${name}: list the files that define its ops after YAML")
   endif()
 
@@ -18,8 +18,14 @@ function(opdock_add_api name)
     list(APPEND inputs "${file}")
   endforeach()
   set(flags --name ${name})
-  set(keywords VERSION NAMESPACE API_NAMESPACE)
-  set(options --plugin-version --namespace --api-namespace)
+  set(compat_inputs)
+  foreach(file IN LISTS arg_COMPAT)
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
+    list(APPEND compat_inputs "${file}")
+    list(APPEND flags --compat "${file}")
+  endforeach()
+  set(keywords VERSION NAMESPACE API_NAMESPACE DIALECT)
+  set(options --plugin-version --namespace --api-namespace --dialect)
   foreach(keyword option IN ZIP_LISTS keywords options)
     if(DEFINED arg_${keyword})
       list(APPEND flags ${option} ${arg_${keyword}})
@@ -38,7 +44,7 @@ function(opdock_add_api name)
     BYPRODUCTS "${folder}/${name}_api.h" "${folder}/${name}_ops.h" "${folder}/${name}_plugin.cc"
     COMMAND opdock::cli gen ${inputs} -o "${folder}" ${flags}
     COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/stamp"
-    DEPENDS opdock::cli ${inputs}
+    DEPENDS opdock::cli ${inputs} ${compat_inputs}
     COMMENT "Generating code for ${name}" VERBATIM)
   add_custom_target(${name}_generated DEPENDS "${folder}/stamp")
 
@@ -51,11 +57,11 @@ endfunction()
 
 # opdock_add_plugin(NAME SOURCES file... [the arguments of opdock_add_api])
 #
-# Adds the target NAME, which builds the plugin NAME.so. With YAML its entry is generated, the
-# sources define the functions that "NAME_ops.h" declares, and there is a target NAME_api too.
+# Adds the target NAME, which builds the plugin NAME.so. With YAML or COMPAT its entry is generated,
+# the sources define the functions that "NAME_ops.h" declares, and there is a target NAME_api too.
 function(opdock_add_plugin name)
   cmake_parse_arguments(PARSE_ARGV 1 arg
-    "GLOBAL_NAMESPACE;FUSED" "VERSION;NAMESPACE;API_NAMESPACE" "YAML;SOURCES")
+    "GLOBAL_NAMESPACE;FUSED" "VERSION;NAMESPACE;API_NAMESPACE;DIALECT" "YAML;COMPAT;SOURCES")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "opdock_add_plugin(${name}): unknown arguments ${arg_UNPARSED_ARGUMENTS}")
   endif()

@@ -3,6 +3,7 @@ find_package(yaml-cpp REQUIRED)
 add_library(opdock_gen STATIC
   api_code.cc
   api_types.cc
+  compat.cc
   cpp_text.cc
   entry.cc
   library.cc

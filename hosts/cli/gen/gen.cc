@@ -30,7 +30,7 @@ void check_api_namespace(std::string_view name_space) {
 gen::Library empty_library(const GenOptions& options) {
   std::string name = options.name;
   if (name.empty()) {
-    name = fs::path(options.files.front()).stem();
+    name = fs::path((options.files.empty() ? options.compat_files : options.files).front()).stem();
     std::ranges::replace_if(name, [](char c) { return c == '-' || c == '.' || c == ' '; }, '_');
   }
   require(core::is_identifier(name), "the plugin's name \"", name,
@@ -53,9 +53,13 @@ bool is_unchanged(const OutputFile& file) {
 }  // namespace
 
 void generate(const GenOptions& options) {
+  require(!options.files.empty() || !options.compat_files.empty(),
+          "name a YAML file of ops, or one of renames after --compat");
   gen::Library library = empty_library(options);
+  library.compat.dialect = options.dialect;
   gen::Report report;
   gen::read_files(options.files, library, report);
+  gen::read_compat_files(options.compat_files, library, report);
   std::cerr << report.warnings();
 
   const std::string start = fs::path(options.directory) / library.name;

@@ -159,6 +159,10 @@ std::string write_declarations(const Library& library) {
     }
     if (!declarations.empty()) code += text("// ", entry.op.schema.name, '\n', declarations, '\n');
   }
+  if (!library.compat.manual_types.empty()) {
+    code += comment("// ", "Calls opdock::add_mapping for: " + join(library.compat.manual_types));
+    code += "void add_manual_mappings(opdock::PluginBuilder& plugin);\n\n";
+  }
   return text(code, "}  // namespace ", library.name, "_ops\n");
 }
 
@@ -168,6 +172,7 @@ std::string write_registration(const Library& library) {
     for (const Prototype& prototype : prototypes(entry)) overloads.add(prototype);
   }
   std::string code = banner(text("The entry of the plugin ", library.name, '.'));
+  if (!library.compat.ops.empty()) code += "#include <opdock/mapping.h>\n\n";
   code += text("#include \"", library.name, "_ops.h\"\n\nnamespace {\n\n");
   for (const Entry& entry : library.entries) {
     code += write_op(entry, library.name + "_ops", overloads);
@@ -176,6 +181,10 @@ std::string write_registration(const Library& library) {
                ", plugin) {\n  plugin.set_namespace(", literal(library.name_space), ");\n");
   for (const Entry& entry : library.entries) {
     code += text("  define_", entry.op.schema.name, "(plugin);\n");
+  }
+  code += write_renames(library.compat);
+  if (!library.compat.manual_types.empty()) {
+    code += text("  ", library.name, "_ops::add_manual_mappings(plugin);\n");
   }
   return code + "}\n";
 }
