@@ -1,6 +1,7 @@
 add_subdirectory(common/einsum)
 add_subdirectory(common/watchdog)
 add_subdirectory(standard)
+add_subdirectory(compat)
 add_subdirectory(cpu)
 add_subdirectory(cuda)
 add_subdirectory(collective)

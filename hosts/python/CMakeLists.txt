@@ -16,7 +16,9 @@ nanobind_add_module(opdock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdoc
   native/call.cc
   native/distributed.cc
   native/dlpack.cc
+  native/foreign_op.cc
   native/infer.cc
+  native/metas.cc
   native/module.cc
   native/numpy_arrays.cc
   native/op_handle.cc

@@ -1,44 +1,14 @@
 #include "hosts/python/native/infer.h"
 
 #include <algorithm>
-#include <exception>
 
 #include "hosts/python/native/arguments.h"
-#include "hosts/python/native/distributed.h"
+#include "hosts/python/native/metas.h"
 
 namespace opdock::python {
 namespace {
 
-void initialise_meta(OpdockMetaTensor* self, nb::handle dims, nb::handle dtype, int32_t kind,
-                     int32_t layout, size_t lod_levels, int64_t sequences) {
-  *self = {.struct_size = sizeof *self,
-           .rank = OPDOCK_RANK_UNKNOWN,
-           .dtype = to_dtype(dtype),
-           .kind = kind,
-           .layout = layout,
-           .lod_levels = lod_levels,
-           .sequences = sequences};
-  if (dims.is_none()) return;
-  Arena arena;
-  const Span<const int64_t> sizes = to_ints(dims, arena);
-  require(sizes.size() <= OPDOCK_MAX_RANK, "a Meta has rank ", sizes.size(), ", but the limit is ",
-          OPDOCK_MAX_RANK);
-  self->rank = static_cast<int32_t>(sizes.size());
-  std::ranges::copy(sizes, self->dims);
-}
-
-void describe(const TensorView& tensor, OpdockMetaTensor& meta) {
-  const OpdockTensor& raw = *tensor.raw();
-  meta = {.struct_size = sizeof meta,
-          .rank = raw.rank,
-          .dtype = raw.dtype,
-          .kind = is_distributed(raw) ? OPDOCK_KIND_DENSE : raw.kind,
-          .layout = raw.layout,
-          .lod_levels = raw.lod_levels};
-  std::ranges::copy(tensor.shape(), meta.dims);
-  if (tensor.kind() == Kind::selected_rows) meta.dims[0] = raw.height;
-  if (raw.lod_levels > 0) meta.sequences = static_cast<int64_t>(tensor.lod(-1).size()) - 1;
-}
+bool is_meta(nb::handle object) { return nb::isinstance<OpdockMetaTensor>(object); }
 
 void replace_tensors(OpdockValue& value, Arena& arena) {
   for (size_t i = 0; value.type == OPDOCK_VALUE_LIST && i < value.as.list.size; ++i) {
@@ -51,70 +21,64 @@ void replace_tensors(OpdockValue& value, Arena& arena) {
     value.as.meta = nb::inst_ptr<OpdockMetaTensor>(operand.object);
   } else {
     value.as.meta = allocate<OpdockMetaTensor>(arena, 1).data();
-    describe(TensorView(&operand), *value.as.meta);
+    *value.as.meta = meta_of(TensorView(&operand));
   }
 }
 
-// A META becomes a tuple of the arguments of initialise_meta.
-nb::object to_python(const OpdockValue& value) {
-  if (value.type == OPDOCK_VALUE_META) {
-    const OpdockMetaTensor& meta = *value.as.meta;
-    nb::object dims = nb::none();
-    if (meta.rank >= 0) dims = to_tuple({meta.dims, static_cast<size_t>(meta.rank)});
-    return nb::make_tuple(dims, to_str(text(DType(meta.dtype))), meta.kind, meta.layout,
-                          meta.lod_levels, meta.sequences);
+// Whether it is an attribute that comes, or has an item that comes, from a tensor without data.
+bool is_unknown_attribute(const OpdockArgInfo& info, nb::handle object) {
+  if ((info.flags & OPDOCK_ARG_TAKES_TENSOR) == 0) return false;
+  if (!nb::isinstance<nb::list>(object)) return is_meta(object);
+  const auto items = nb::borrow<nb::list>(object);
+  return std::any_of(items.begin(), items.end(), is_meta);
+}
+
+Value to_unknown_attribute(nb::handle object, Arena& arena) {
+  if (is_meta(object)) {
+    OpdockValue value{OPDOCK_VALUE_META};
+    value.as.meta = nb::inst_ptr<OpdockMetaTensor>(object);
+    return value;
   }
+  if (!nb::isinstance<nb::list>(object)) return to_attribute(OPDOCK_VALUE_SCALAR, object, arena);
+  const Span<Value> items = allocate<Value>(arena, nb::len(object));
+  for (size_t i = 0; i < items.size(); ++i) items[i] = to_unknown_attribute(object[i], arena);
+  return Value::list(items);
+}
+
+nb::object to_python(const OpdockValue& value) {
+  if (value.type == OPDOCK_VALUE_META) return python::to_python(*value.as.meta);
   if (value.type != OPDOCK_VALUE_LIST) return nb::none();
   nb::list items;
   for (size_t i = 0; i < value.as.list.size; ++i) items.append(to_python(value.as.list.data[i]));
   return items;
 }
 
-// Lends a Python SymbolTable to opdock. No exception may cross, so the first is kept for later.
-struct Symbols {
-  template <class Result, class... Args>
-  static Result ask(void* user, const char* method, Result unknown, Args... args) {
-    auto& self = *static_cast<Symbols*>(user);
-    try {
-      if (!self.failure) return nb::cast<Result>(self.table.attr(method)(args...));
-    } catch (const std::exception&) {
-      self.failure = std::current_exception();
-    }
-    return unknown;
-  }
-
-  OpdockSymbols raw() {
-    return {sizeof(OpdockSymbols), this,
-            [](void* user, int32_t operation, int64_t a, int64_t b) {
-              return ask<int64_t>(user, "apply", OPDOCK_DIM_UNKNOWN, operation, a, b);
-            },
-            [](void* user, int64_t a, int64_t b) {
-              return ask<int32_t>(user, "equal", OPDOCK_UNKNOWN, a, b);
-            }};
-  }
-
-  nb::handle table;
-  std::exception_ptr failure;
-};
-
 nb::object infer(OpHandle& op, const nb::tuple& objects, nb::handle table) {
   return op.with_schema([&](Schema& schema) {
+    const auto is_unknown = [&](size_t i) {
+      return i < std::min(objects.size(), schema.parameters.size()) &&
+             is_unknown_attribute(*schema.parameters[i].info, objects[i]);
+    };
+    nb::list others;
+    for (size_t i = 0; i < objects.size(); ++i) {
+      others.append(is_unknown(i) ? nb::none() : nb::borrow(objects[i]));
+    }
+    const nb::tuple known(others);
     Arguments arguments(schema);
-    arguments.bind(objects);
+    arguments.bind(known);
     const Span<Value> args = arguments.convert();
     for (size_t i = 0; i < args.size(); ++i) {
-      if (schema.parameters[i].info->type == OPDOCK_VALUE_TENSOR) {
-        replace_tensors(args[i], arguments.arena());
-      }
+      const OpdockArgInfo& info = *schema.parameters[i].info;
+      if (info.type == OPDOCK_VALUE_TENSOR) replace_tensors(args[i], arguments.arena());
+      if (!is_unknown(i)) continue;
+      blaming([&] { return text(schema.info->name, ": ", info.name); },
+              [&] { args[i] = to_unknown_attribute(objects[i], arguments.arena()); });
     }
-    Symbols symbols{table};
-    const OpdockSymbols raw_symbols = symbols.raw();
+    Symbols symbols(table);
     Outputs outputs(schema.info->output_count);
     op.runtime().finish(opdock_op_infer(schema.op, args.data(), args.size(),
-                                        outputs.values().data(), outputs.size(), &raw_symbols));
-    if (symbols.failure) {
-      blaming([&] { return schema.info->name; }, [&] { std::rethrow_exception(symbols.failure); });
-    }
+                                        outputs.values().data(), outputs.size(), &symbols));
+    symbols.finish(schema.info->name);
     return to_python(Value::list(outputs.values()));
   });
 }
@@ -122,9 +86,7 @@ nb::object infer(OpHandle& op, const nb::tuple& objects, nb::handle table) {
 }  // namespace
 
 void define_inference(nb::module_& module, nb::class_<OpHandle>& op) {
-  const nb::arg other;
-  nb::class_<OpdockMetaTensor>(module, "MetaTensor")
-      .def("__init__", initialise_meta, nb::arg().none(), other, other, other, other, other);
+  define_meta_tensor(module);
   op.def("infer", infer);
 }
 

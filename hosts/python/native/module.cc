@@ -1,6 +1,7 @@
 // The extension opdock._native. opdock/_native.pyi describes it.
 #include "hosts/python/native/call.h"
 #include "hosts/python/native/distributed.h"
+#include "hosts/python/native/foreign_op.h"
 #include "hosts/python/native/infer.h"
 #include "hosts/python/native/numpy_arrays.h"
 #include "hosts/python/native/op_handle.h"
@@ -38,4 +39,5 @@ NB_MODULE(_native, module) {
   define_distributed(module);
   torch::define_slots(module);
   torch::define_shortcut(module);
+  define_foreign_op(module);
 }

@@ -69,6 +69,7 @@ class Meta:
 def infer(op: Op, /, *args: Any, **kwargs: Any) -> Any:
     """What `op` would return, with a Meta for each tensor. Tensor arguments are Metas or arrays.
 
+    A Meta also stands for the tensor that an attribute comes from, whose value is then unknown.
     Checks that need sizes that are not known yet are left to the call.
     """
     require_op(op, "infer")

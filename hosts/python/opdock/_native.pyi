@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from opdock._foreign import ForeignOp
 from opdock._schema import OpInfo
 from opdock._symbols import SymbolCodes
 from opdock._tensor import Tensor
@@ -64,6 +65,12 @@ class MeshHandle:
     def from_local(
         self, array: object, shape: Sequence[int], sharding: _Sharding, /
     ) -> DistTensor: ...
+
+def call_foreign(runtime: RuntimeHandle, op: ForeignOp, /) -> dict[str, list[Any]]: ...
+def infer_foreign(
+    runtime: RuntimeHandle, op: ForeignOp, symbols: SymbolCodes[Any], /
+) -> dict[str, list[Any]]:
+    """Each tensor is a tuple of MetaTensor's arguments."""
 
 class RuntimeHandle:
     def __init__(self, directories: list[bytes], threads: int, isolated: bool, /) -> None: ...

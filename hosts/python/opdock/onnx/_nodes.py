@@ -1,0 +1,85 @@
+"""ONNX nodes as foreign ops. What each of them means is known to the mappings alone."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from opdock._errors import Error
+from opdock._foreign import ForeignOp
+from opdock._runtime import Runtime
+
+if TYPE_CHECKING:
+    from onnx import AttributeProto, NodeProto
+
+Inputs = Sequence[Any] | Mapping[str, Any]
+
+
+def run_node(
+    node: NodeProto, inputs: Inputs, opset: int | None = None, *, runtime: Runtime | None = None
+) -> list[Any]:
+    """Runs a standard ONNX node as one call of an op, and returns an array for each of its outputs.
+
+    inputs: an array for each input that has a name, in order or by that name.
+    opset: the version of the node's domain, or None for the newest.
+    """
+    return _describe(node, inputs, opset).call(runtime)["output"]
+
+
+def infer_node(
+    node: NodeProto, inputs: Inputs, opset: int | None = None, *, runtime: Runtime | None = None
+) -> list[Any]:
+    """What run_node would return, as Metas. Each input is a Meta, or an array if it is constant."""
+    return _describe(node, inputs, opset).infer(runtime)["output"]
+
+
+def _describe(node: NodeProto, inputs: Inputs, opset: int | None) -> ForeignOp:
+    if not hasattr(node, "op_type"):
+        raise Error(f"expected an onnx.NodeProto, but got {type(node).__name__}")
+    if opset is not None and (not hasattr(opset, "__index__") or opset < 1):
+        raise Error(f"opset must be a version from 1 up, or None for the newest, not {opset!r}")
+    return ForeignOp(
+        dialect="onnx" if node.domain in ("", "ai.onnx") else f"onnx:{node.domain}",
+        type=node.op_type,
+        inputs={"input": _in_places(node, inputs)},
+        outputs={"output": [name != "" for name in node.output]},
+        attributes={each.name: _value_of(node, each) for each in node.attribute},
+        version=0 if opset is None else operator.index(opset),
+    )
+
+
+def _in_places(node: NodeProto, inputs: Inputs) -> list[Any]:
+    """With None where the node leaves an optional input out."""
+    subject = f"onnx {node.op_type}"
+    names = [name for name in node.input if name]
+    if isinstance(inputs, Mapping):
+        given = [inputs.get(name) for name in names]
+    elif isinstance(inputs, list | tuple):
+        given = [value for value in inputs if value is not None or len(names) == len(node.input)]
+    else:
+        raise Error(f"{subject}: inputs must be a list or a dict, not {type(inputs).__name__}")
+    if len(given) != len(names):
+        raise Error(f"{subject}: the node has the inputs {names}, but got {len(given)} values")
+    for name, value in zip(names, given, strict=True):
+        if value is None:
+            raise Error(f"{subject}: there is no value for the input {name!r}")
+    values = iter(given)
+    return [next(values) if name else None for name in node.input]
+
+
+def _value_of(node: NodeProto, attribute: AttributeProto) -> Any:
+    from onnx.helper import get_attribute_value
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        if isinstance(value, bytes):
+            return value.decode()
+        # No op takes a tensor or a graph as an attribute, so its text serves as well.
+        return value if isinstance(value, int | float) else type(value).__name__
+
+    try:
+        return plain(get_attribute_value(attribute))
+    except ValueError as error:
+        raise Error(f"onnx {node.op_type}: the attribute {attribute.name}: {error}") from None

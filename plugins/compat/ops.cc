@@ -1,0 +1,231 @@
+// The rules and kernels of ops.yaml. No kernel touches an element, so each serves any device.
+#include <opdock/ext/unknown_values.h>
+
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <string>
+
+#include "compat_ops.h"
+
+namespace compat_ops {
+namespace {
+
+using namespace opdock;
+
+using Ints = Span<const int64_t>;
+using Cuda = DeviceContext<OPDOCK_DEVICE_CUDA>;
+
+// A tensor's memory in another shape, whose axes are given one by one.
+class View : public TensorView {
+ public:
+  explicit View(const TensorView& tensor) : TensorView(&description_), description_(*tensor.raw()) {
+    description_.rank = 0;
+    description_.shape = shape_.data();
+    description_.strides = strides_.data();
+    description_.layout = OPDOCK_LAYOUT_NONE;
+    description_.lod_levels = 0;
+  }
+  // With `rank` axes: the tensor's own, less those at the end that don't fit, and then ones.
+  View(const TensorView& tensor, int rank) : View(tensor) {
+    for (int i = 0; i < rank; ++i) {
+      add_axis(i < tensor.rank() ? tensor.dim(i) : 1, i < tensor.rank() ? tensor.stride(i) : 0);
+    }
+  }
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+
+  void add_axis(int64_t size, int64_t stride) {
+    shape_[description_.rank] = size;
+    strides_[description_.rank++] = stride;
+  }
+
+ private:
+  OpdockTensor description_;
+  std::array<int64_t, OPDOCK_MAX_RANK> shape_{};
+  std::array<int64_t, OPDOCK_MAX_RANK> strides_{};
+};
+
+// The rank with which an operand lines up as NumPy would have it.
+int aligned_rank(const TensorView& operand, const TensorView& other, int axis) {
+  if (operand.rank() >= other.rank()) return operand.rank();
+  require(axis >= 0 && axis <= other.rank(), "axis ", axis, " is out of range for rank ",
+          other.rank());
+  for (int i = other.rank() - axis; i < operand.rank(); ++i) {
+    require(operand.dim(i) == 1, "shape ", operand.shape(), " does not fit shape ", other.shape(),
+            " from axis ", axis, " on");
+  }
+  return other.rank() - axis;
+}
+
+template <class Context>
+void aligned(Context& ctx, StridedIn<void> x, StridedIn<void> y, int axis, const std::string& op,
+             StridedOut<void> out) {
+  const View left(x, aligned_rank(x, y, axis));
+  const View right(y, aligned_rank(y, x, axis));
+  ctx.call(op.c_str(), {left, right}, View(out, out.rank()));
+}
+
+template <class Context>
+void aligned_grad(Context& ctx, StridedIn<void> x, StridedIn<void> y,
+                  std::optional<StridedIn<void>> out, StridedIn<void> out_grad, int axis,
+                  const std::string& op, std::optional<StridedOut<void>> x_grad,
+                  std::optional<StridedOut<void>> y_grad) {
+  const View left(x, aligned_rank(x, y, axis));
+  const View right(y, aligned_rank(y, x, axis));
+  const View left_grad(x_grad ? TensorView(*x_grad) : x, left.rank());
+  const View right_grad(y_grad ? TensorView(*y_grad) : y, right.rank());
+  std::array<Value, 2> grads{x_grad ? Value(left_grad) : Value::skip(),
+                             y_grad ? Value(right_grad) : Value::skip()};
+  const std::string backward = op + "_grad";
+  if (op == "divide") {
+    ctx.call(backward.c_str(), {left, right, out, out_grad}, Span<Value>(grads));
+  } else {
+    ctx.call(backward.c_str(), {left, right, out_grad}, Span<Value>(grads));
+  }
+}
+
+template <class Context>
+void flat_softmax(Context& ctx, In<void> x, int axis, Out<void> out) {
+  int64_t length = 1;
+  for (int i = normalize_axis(axis, x.rank()); i < x.rank(); ++i) length *= x.dim(i);
+  View from(x);
+  View to(out);
+  for (View* matrix : {&from, &to}) {
+    matrix->add_axis(x.numel() / length, length);
+    matrix->add_axis(length, 1);
+  }
+  ctx.call("softmax", {from, 1}, to);
+}
+
+template <class Context>
+void integer_mean(Context& ctx, StridedIn<void> x, Ints axis, bool keepdim, Out<void> out) {
+  ctx.call("sum", {x, axis, x.dtype(), keepdim}, out);
+  const int64_t count = x.numel() / out.numel();
+  require(count > 0, "no integer is the mean of nothing");
+  const auto divisor = ctx.template call<void>("full", {Ints(), count, x.dtype(), ctx.device()});
+  ctx.call("divide", {out, divisor}, out);
+}
+
+// One output is a view, and the other has no elements.
+template <class Context>
+void reshape_with_xshape(Context& /*ctx*/, StridedIn<void> /*x*/, StridedOut<void> /*out*/,
+                         Out<void> /*xshape*/) {}
+
+void infer_reshape(const Meta& x, Ints shape, bool copies_zeros, const MetaOut& out) {
+  const auto is_copied = [&](int i) {
+    return copies_zeros && i < out.rank() && shape[i] == 0 && i < x.rank();
+  };
+  out.set_rank(std::ssize(shape));
+  int open_axis = -1;
+  Dim taken = 1;
+  for (int i = 0; i < out.rank(); ++i) {
+    if (shape[i] == -1) {
+      require(std::exchange(open_axis, i) < 0, "shape ", shape, " has more than one -1");
+    } else if (shape[i] == OPDOCK_INT_UNKNOWN || (shape[i] == 0 && !x.has_rank())) {
+      taken = taken * Dim();
+    } else if (is_copied(i)) {
+      out.set_dim(i, x.dim(i));
+    } else {
+      require(shape[i] >= 0, "shape ", shape, " has a size below -1");
+      out.set_dim(i, shape[i]);
+      taken = taken * shape[i];
+    }
+  }
+  if (!x.has_rank()) return;
+  if (open_axis >= 0 && taken.is_number()) {
+    require(taken.number() != 0, "the -1 in shape ", shape, " could be any size");
+    Dim available = 1;
+    for (int i = 0; i < x.rank(); ++i) available = is_copied(i) ? available : available * x.dim(i);
+    out.set_dim(open_axis, available / taken);
+  }
+  require(may_equal(out.numel(), x.numel()), "shape ", shape, " does not fit the ", x.numel(),
+          " elements of x (shape ", x, ")");
+  if (out.rank() > 0 && x.rank() > 0 &&
+      (is_copied(0) || equal(out.dim(0), x.dim(0)) == Truth::yes)) {
+    out.share_lod(x);
+  }
+}
+
+}  // namespace
+
+// "#d0 #d1 #d2, #d1 -> d0 d1 d2". The lower-ranked operand may run past the other's end with ones.
+void aligned_rule(RuleWriter& rule, Meta x, Meta y, int axis) {
+  const int rank = std::max(x.rank(), y.rank());
+  require(axis >= 0 && axis <= rank, "axis ", axis, " is out of range for rank ", rank);
+  for (const auto& [operand, end] : {std::pair(x, ","), {y, " ->"}}) {
+    const int first = operand.rank() == rank ? 0 : axis;
+    for (int i = first; i < first + operand.rank(); ++i) {
+      i < rank ? rule << " #d" << i : rule << " 1";
+    }
+    rule << end;
+  }
+  for (int i = 0; i < rank; ++i) rule << " d" << i;
+}
+
+void aligned_infer(InferContext& /*ctx*/, std::string_view op, MetaOut out) {
+  if (op == "greater_than" || op == "less_than") return out.set_dtype(dtype_of<bool>());
+  require(op == "add" || op == "subtract" || op == "multiply" || op == "divide", "op is \"", op,
+          "\", but must be add, subtract, multiply, divide, greater_than or less_than");
+}
+
+void flat_softmax_rule(RuleWriter& rule, Meta x, int axis) {
+  const int first = normalize_axis(axis, x.rank());
+  for (const char* end : {" ->", ""}) {
+    for (int i = 0; i < x.rank(); ++i) rule << (i < first ? " d" : " !d") << i;
+    rule << end;
+  }
+}
+
+void integer_mean_infer(InferContext& /*ctx*/, Meta x, Ints axis, bool keepdim, MetaOut out) {
+  require(x.dtype().is_integer(), "x is ", x.dtype(), ", but must hold integers; use mean");
+  std::bitset<OPDOCK_MAX_RANK> reduced;
+  for (const int64_t each : axis) reduced.set(normalize_axis(each, std::max(x.rank(), 1)));
+  if (axis.empty()) reduced.set();
+  std::array<Dim, OPDOCK_MAX_RANK> dims;
+  size_t rank = 0;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (!reduced[i] || keepdim) dims[rank++] = reduced[i] ? 1 : x.dim(i);
+  }
+  out.set_shape({dims.data(), rank});
+}
+
+void reshape_with_zeros_infer(InferContext& /*ctx*/, Meta x, Ints shape, MetaOut out) {
+  infer_reshape(x, shape, false, out);
+}
+
+void reshape_with_xshape_infer(InferContext& /*ctx*/, Meta x, Ints shape, MetaOut out,
+                               MetaOut xshape) {
+  infer_reshape(x, shape, true, out);
+  if (!x.has_rank()) return;
+  xshape.set_rank(x.rank() + 1);
+  for (int i = 0; i <= x.rank(); ++i) xshape.set_dim(i, i == 0 ? 0 : x.dim(i - 1));
+}
+
+void reshape_to_xshape_infer(InferContext& /*ctx*/, Meta x, Meta xshape, MetaOut out) {
+  require(xshape.rank() > 0, "xshape is a scalar, but must have the shape 0 and then the result's");
+  out.set_rank(xshape.rank() - 1);
+  for (int i = 0; i < out.rank(); ++i) out.set_dim(i, xshape.dim(i + 1));
+  require(!x.has_rank() || may_equal(out.numel(), x.numel()), "shape ", out,
+          " does not fit the elements of x (shape ", x, ")");
+}
+
+void aligned_kernels(KernelSet& kernels) { kernels.add(aligned<Context>).add(aligned<Cuda>); }
+
+void aligned_grad_kernels(KernelSet& kernels) {
+  kernels.add(aligned_grad<Context>).add(aligned_grad<Cuda>);
+}
+
+void flat_softmax_kernels(KernelSet& kernels) {
+  kernels.add(flat_softmax<Context>).add(flat_softmax<Cuda>);
+}
+
+void integer_mean_kernels(KernelSet& kernels) {
+  kernels.add(integer_mean<Context>).add(integer_mean<Cuda>);
+}
+
+void reshape_with_xshape_kernels(KernelSet& kernels) {
+  kernels.add(reshape_with_xshape<Context>).add(reshape_with_xshape<Cuda>);
+}
+
+}  // namespace compat_ops

@@ -1,0 +1,67 @@
+# The forms of Paddle's and ONNX's ops that no standard op has. Each is a view, or calls standard
+# ops on views.
+
+- op: aligned
+  doc: >-
+    Calls op, a standard op of two operands, with the axes of the lower-ranked one lined up with the
+    other's from `axis` on.
+  args: (Tensor x, Tensor y, int axis, str op = "add")
+  output: Tensor(out)
+  rule: {func: aligned_rule, param: [x, y, axis]}
+  infer_meta: {func: aligned_infer, param: [op]}
+  kernel: {func: aligned, data_type: "x, y"}
+  backward: aligned_grad
+  example: x=float32[2, 3, 4], y=float32[3], axis=1, op="multiply"
+
+- backward_op: aligned_grad
+  doc: The gradient of aligned. Only divide needs out.
+  args: (Tensor x, Tensor y, Tensor out, Tensor out_grad, int axis, str op = "add")
+  output: Tensor(x_grad), Tensor(y_grad)
+  rule: "*, *, *, * -> *, *"
+  kernel: {func: aligned_grad}
+  optional: out
+
+- op: flat_softmax
+  doc: softmax over all the axes from `axis` on, taken as one.
+  args: (Tensor x, int axis)
+  output: Tensor(out)
+  rule: {func: flat_softmax_rule}
+  kernel: {func: flat_softmax}
+  example: x=float32[2, 3, 4], axis=1
+
+- op: integer_mean
+  doc: The mean of integers in their own dtype, rounded toward zero.
+  args: (Tensor x, IntArray axis = {}, bool keepdim = false)
+  output: Tensor(out)
+  infer_meta: {func: integer_mean_infer}
+  kernel: {func: integer_mean}
+  example: x=int32[2, 3], axis={1}
+
+- op: reshape_with_zeros
+  doc: Like reshape, but a 0 in shape is the size 0.
+  args: (Tensor x, IntArray shape)
+  output: Tensor(out)
+  infer_meta: {func: reshape_with_zeros_infer}
+  accepts_unknown: shape
+  view: (x -> out)
+  example: x=float32[2, 6], shape={3, -1}
+
+- op: reshape_with_xshape
+  doc: reshape, and an empty tensor whose shape is 0 and then that of x.
+  args: (Tensor x, IntArray shape)
+  output: Tensor(out), Tensor(xshape)
+  infer_meta: {func: reshape_with_xshape_infer}
+  accepts_unknown: shape
+  kernel: {func: reshape_with_xshape, param: [x]}
+  view: (x -> out)
+  intermediate: xshape
+  example: x=float32[2, 6], shape={0, 3, -1}
+
+- op: reshape_to_xshape
+  doc: A view of x in the shape that reshape_with_xshape has noted.
+  args: (Tensor x, Tensor xshape)
+  output: Tensor(out)
+  infer_meta: {func: reshape_to_xshape_infer}
+  view: (x -> out)
+  no_need_buffer: xshape
+  example: x=float32[2, 3, 2], xshape=float32[0, 2, 6]
