@@ -55,6 +55,7 @@ def find_stages(folder, sanitizer):
     pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "--tb=short", "-v"]
     # Probing for what is absent, as the CUDA runtime does, counts as an API error.
     watch = [sanitizer, "--report-api-errors=no", f"--error-exitcode={SANITIZER_STATUS}"]
+    watch.append("--target-processes=application-only")
     # racecheck is slow, and what it looks for is the same in every dtype.
     tools = {"memcheck": [], "racecheck": ["-k", "not float16 and not float64 and not complex"]}
     return {
