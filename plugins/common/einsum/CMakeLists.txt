@@ -1,6 +1,7 @@
 # Compiled once, and linked into each plugin that has einsum kernels.
 add_library(opdock_einsum STATIC
-  contraction.cc equation.cc evaluate.cc kernels.cc network.cc order.cc plan.cc program.cc)
+  composites.cc contraction.cc equation.cc evaluate.cc kernels.cc network.cc order.cc plan.cc
+  program.cc)
 target_include_directories(opdock_einsum PUBLIC ../..)
 target_link_libraries(opdock_einsum PUBLIC opdock::sdk)
 # Planning is not where the time goes.

@@ -22,6 +22,22 @@ DType dtype_in(const Value& tensor) { return tensor.as.tensor->dtype; }
 DType computed_in(DType dtype) { return is_narrow(dtype) ? dtype_of<float>() : dtype; }
 int threads_of(const Context& ctx) { return ctx.in_parallel() ? 1 : ctx.thread_count(); }
 
+Program program_of(Plan plan, Backend backend, DType dtype, int threads) {
+  return {std::move(plan), dtype, [=](const Plan& /*plan*/, const Step& step) {
+            return backend(step.contraction, dtype, threads);
+          }};
+}
+
+void clear(const Context& ctx, const Plan& plan, Span<const Value> outputs) {
+  for (const int output : plan.cleared) {
+    const TensorView tensor(outputs[output].as.tensor);
+    const int64_t bytes = stored_elements(tensor) * static_cast<int64_t>(tensor.dtype().size());
+    ctx.parallel_for(bytes, int64_t{1} << 18, [&](int64_t begin, int64_t end) {
+      std::memset(static_cast<std::byte*>(tensor.raw()->data) + begin, 0, end - begin);
+    });
+  }
+}
+
 // Stands float32 tensors in for those of 16-bit floats, and leaves all others as they are.
 class Widener {
  public:
@@ -121,7 +137,7 @@ struct Request {
     const Network network = bind(equation, operands, result_gradient, gradients);
     Plan plan = gradients.empty() ? plan_forward(network, pass == saving_forward)
                                   : plan_gradient(network, pass == gradient_from_saved);
-    return cache.insert(Program(std::move(plan), backend, dtype, threads));
+    return cache.insert(program_of(std::move(plan), backend, dtype, threads));
   }
 };
 
@@ -154,6 +170,7 @@ void evaluate(const Context& ctx, Backend backend, std::string_view equation,
                   buffer_alignment * size);
     }
   }
+  clear(ctx, program.plan(), outputs);
   program.run(ctx, request.operands, {}, outputs, saved);
   widener.write_back();
 }
@@ -176,14 +193,15 @@ void differentiate(const Context& ctx, Backend backend, std::string_view equatio
   } else {
     program = &request.program(programs, gradient);
   }
+  clear(ctx, program->plan(), request.gradients);
   program->run(ctx, request.operands, request.result_gradient, request.gradients, saved);
   widener.write_back();
 }
 
 std::string describe(const Context& ctx, Backend backend, std::string_view equation,
                      Span<const Value> operands) {
-  return Program(plan_forward(bind(equation, operands), false), backend,
-                 computed_in(dtype_in(operands[0])), threads_of(ctx))
+  return program_of(plan_forward(bind(equation, operands), false), backend,
+                    computed_in(dtype_in(operands[0])), threads_of(ctx))
       .describe();
 }
 

@@ -1,21 +1,12 @@
 #include "common/einsum/program.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 namespace opdock::einsum {
 namespace {
 
 std::byte* data_of(const Value& tensor) { return static_cast<std::byte*>(tensor.as.tensor->data); }
-
-void clear(const Context& ctx, const Value& value) {
-  const TensorView tensor(value.as.tensor);
-  const int64_t bytes = stored_elements(tensor) * static_cast<int64_t>(tensor.dtype().size());
-  ctx.parallel_for(bytes, int64_t{1} << 18, [&](int64_t begin, int64_t end) {
-    std::memset(data_of(value) + begin, 0, end - begin);
-  });
-}
 
 std::string_view bytes_of(const std::vector<int64_t>& key) {
   return {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)};
@@ -28,18 +19,16 @@ size_t weight_of(const Program& program) {
 
 }  // namespace
 
-Program::Program(Plan plan, Backend backend, DType dtype, int threads)
+Program::Program(Plan plan, DType dtype, const KernelMaker& make_kernel)
     : plan_(std::move(plan)), element_size_(static_cast<int64_t>(dtype.size())) {
   for (const Step& step : plan_.steps) {
-    kernels_.push_back(backend(step.contraction, dtype, threads));
+    kernels_.push_back(make_kernel(plan_, step));
     scratch_bytes_ = std::max(scratch_bytes_, (kernels_.back()->scratch_bytes() + 63) / 64 * 64);
   }
 }
 
 void Program::run(const Context& ctx, Span<const Value> inputs, const Value& last_input,
                   Span<const Value> outputs, std::byte* saved) const {
-  for (const int output : plan_.cleared) clear(ctx, outputs[output]);
-
   const int64_t bytes = scratch_bytes_ + plan_.workspace_elements * element_size_;
   std::byte* const scratch = bytes > 0 ? ctx.scratch<std::byte>(bytes) : nullptr;
   const auto address = [&](int id) -> std::byte* {

@@ -1,4 +1,4 @@
-// A plan with a kernel for each step, ready to run in CPU memory; and a cache of such programs.
+// A plan with a kernel for each step, ready to run; and a cache of such programs.
 #pragma once
 
 #include <opdock/context.h>
@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <memory>
 #include <string>
@@ -34,12 +35,16 @@ using Backend = std::unique_ptr<StepKernel> (*)(const Contraction&, DType, int t
 
 class Program {
  public:
-  Program(Plan plan, Backend backend, DType dtype, int threads);
+  using KernelMaker = std::function<std::unique_ptr<StepKernel>(const Plan&, const Step&)>;
+
+  Program(Plan plan, DType dtype, const KernelMaker& make_kernel);
 
   const Plan& plan() const { return plan_; }
+  const StepKernel& kernel(size_t step) const { return *kernels_[step]; }
   int64_t saved_bytes() const { return plan_.saved_elements * element_size_; }
 
-  // `inputs` are followed by `last_input`, if the plan has one more.
+  // `inputs` are followed by `last_input`, if the plan has one more. The caller has filled the
+  // plan's `cleared` outputs with zeros.
   void run(const Context& ctx, Span<const Value> inputs, const Value& last_input,
            Span<const Value> outputs, std::byte* saved) const;
 

@@ -1,4 +1,5 @@
-// The reference kernel of fused_linear, and its gradient, which is made of other ops.
+// The reference kernel of fused_linear.
+#include "common/einsum/composites.h"
 #include "common/einsum/kernels.h"
 #include "standard/contraction/reference.h"
 #include "standard_ops.h"
@@ -9,16 +10,11 @@ namespace {
 using opdock::Context;
 using opdock::In;
 using opdock::Out;
-using opdock::Span;
 using opdock::StridedIn;
 using opdock::TensorView;
-using opdock::Value;
 using opdock::einsum::Activation;
 using opdock::einsum::activation_named;
-
-bool is_gelu(Activation activation) {
-  return activation == Activation::gelu || activation == Activation::gelu_tanh;
-}
+using opdock::einsum::scratch_like;
 
 template <class T>
 void fused_linear(Context& ctx, StridedIn<T> x, StridedIn<T> weight, std::optional<In<T>> bias,
@@ -37,39 +33,7 @@ void fused_linear(Context& ctx, StridedIn<T> x, StridedIn<T> weight, std::option
     static_cast<T*>(sum.data)[i] = bias ? value + bias->data()[i % columns] : value;
   }
 
-  if (is_gelu(activation)) {
-    ctx.call("gelu", {TensorView(&sum), activation == Activation::gelu_tanh}, out);
-  } else if (activation != Activation::none) {
-    ctx.call(activation == Activation::relu ? "relu" : "silu", {TensorView(&sum)}, out);
-  }
-}
-
-void fused_linear_grad(Context& ctx, StridedIn<void> x, StridedIn<void> weight,
-                       std::optional<StridedIn<void>> bias, StridedIn<void> out_grad,
-                       std::string_view activation_name, bool transpose_weight,
-                       std::optional<Out<void>> x_grad, std::optional<Out<void>> weight_grad,
-                       std::optional<Out<void>> bias_grad) {
-  const Activation activation = activation_named(activation_name);
-  Value sum_grad = out_grad;
-  if (activation != Activation::none) {
-    // relu's gradient takes the output, which is positive just where the sum is.
-    const In<void> sum =
-        ctx.call<void>("fused_linear", {x, weight, bias, "none", transpose_weight});
-    sum_grad =
-        is_gelu(activation)
-            ? ctx.call<void>("gelu_grad", {sum, out_grad, activation == Activation::gelu_tanh})
-            : ctx.call<void>(activation == Activation::relu ? "relu_grad" : "silu_grad",
-                             {sum, out_grad});
-  }
-
-  Value gradients[] = {x_grad ? Value(*x_grad) : Value::skip(),
-                       weight_grad ? Value(*weight_grad) : Value::skip()};
-  ctx.call("matmul_grad", {x, weight, sum_grad, false, transpose_weight},
-           Span<Value>(gradients, 2));
-  if (bias_grad) {
-    Value outputs[] = {*bias_grad, Value::skip()};
-    ctx.call("einsum", {Value::list({sum_grad}), "...n->n"}, Span<Value>(outputs, 2));
-  }
+  if (activation != Activation::none) activate(ctx, activation, TensorView(&sum), out);
 }
 
 }  // namespace
@@ -78,6 +42,8 @@ void fused_linear_kernels(opdock::KernelSet& kernels) {
   kernels.add(opdock::FloatTypes{}, [](auto t) { return &fused_linear<decltype(t)>; });
 }
 
-void fused_linear_grad_kernels(opdock::KernelSet& kernels) { kernels.add(fused_linear_grad); }
+void fused_linear_grad_kernels(opdock::KernelSet& kernels) {
+  kernels.add(opdock::einsum::fused_linear_grad<Context>);
+}
 
 }  // namespace standard_ops

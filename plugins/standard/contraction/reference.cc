@@ -84,15 +84,6 @@ std::unique_ptr<StepKernel> reference_step(const Contraction& step, opdock::DTyp
   return kernel;
 }
 
-OpdockTensor scratch_like(const Context& ctx, const opdock::TensorView& model,
-                          opdock::DType dtype) {
-  OpdockTensor tensor = *model.raw();
-  tensor.dtype = dtype;
-  tensor.data = ctx.scratch<std::byte>(model.numel() * static_cast<int64_t>(dtype.size()));
-  tensor.owner = nullptr;
-  return tensor;
-}
-
 void einsum_kernels(opdock::KernelSet& kernels) {
   kernels.add(opdock::AllTypes{}, [](auto t) { return &Kernels<decltype(t)>::einsum; });
 }

@@ -11,8 +11,4 @@ namespace standard_ops {
 std::unique_ptr<opdock::einsum::StepKernel> reference_step(const opdock::einsum::Contraction& step,
                                                            opdock::DType dtype, int threads);
 
-// A tensor laid out as the row-major `model`, which lasts until the kernel returns.
-OpdockTensor scratch_like(const opdock::Context& ctx, const opdock::TensorView& model,
-                          opdock::DType dtype);
-
 }  // namespace standard_ops
