@@ -128,12 +128,14 @@ void fill(cudaStream_t stream, int64_t count, DType dtype, void* to, const void*
 }
 
 void write_bytes(cudaStream_t stream, void* to, const void* from, size_t size) {
-  require(size <= largest_written_size, size, " bytes don't fit in a kernel's parameters");
   // A launch takes longer the more it carries, and most carry one number.
   constexpr size_t number_size = 16;
-  (size <= number_size
-       ? launch_write<number_size>
-       : launch_write<largest_written_size>)(stream, to, from, static_cast<int64_t>(size));
+  const auto write =
+      size <= number_size ? launch_write<number_size> : launch_write<largest_written_size>;
+  for (size_t done = 0; done < size; done += largest_written_size) {
+    write(stream, static_cast<char*>(to) + done, static_cast<const char*>(from) + done,
+          static_cast<int64_t>(std::min(size - done, largest_written_size)));
+  }
 }
 
 }  // namespace opdock::cuda

@@ -16,7 +16,7 @@ void copy(cudaStream_t stream, const TensorView& to, const TensorView& from);
 // Sets `count` consecutive elements to the one at `element`, which is in the CPU's memory.
 void fill(cudaStream_t stream, int64_t count, DType dtype, void* to, const void* element);
 
-// The most that write_bytes takes.
+// The most that write_bytes carries in one launch.
 constexpr size_t largest_written_size = 2048;
 
 // Copies from the CPU's memory by way of a kernel's parameters. So it never waits, `from` may go

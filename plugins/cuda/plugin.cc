@@ -9,6 +9,13 @@ OPDOCK_PLUGIN(cuda, "0.1.0", p) {
   add_cuda_device(p);
   add_activation_kernels(p);
   add_arithmetic_kernels(p);
+  add_contraction_kernels(p);
+  add_embedding_kernels(p);
+  add_layer_norm_kernels(p);
   add_move_kernels(p);
+  add_nonzero_kernels(p);
+  add_reduction_kernels(p);
+  add_sequence_pool_kernels(p);
   add_sgd_kernels(p);
+  add_softmax_kernels(p);
 }

@@ -152,6 +152,10 @@ class Draw(random.Random):
             values = self.numbers.integers(low, high, shape)
         return opdock.Tensor(np.asarray(values)).to(dtype=dtype, runtime=self.runtime)
 
+    def view(self, flat, shape, strides, offset=0):
+        """A copy of a vector on the GPU, seen with those strides."""
+        return as_strided(flat.to("cuda", runtime=self.runtime), shape, strides, offset)
+
     def on_gpu(self, tensor):
         """A copy: row-major, or out of alignment, or permuted, reversed and with gaps."""
         tensor = opdock.Tensor(tensor)

@@ -55,12 +55,8 @@ void matmul_double_grad_infer(opdock::InferContext& /*ctx*/, Meta x, Meta y, Met
   make_like(grad_out_grad, grad_out);
 }
 
-void einsum_double_grad_kernels(opdock::KernelSet& kernels) {
-  kernels.add(Kernels::einsum);
-}
+void einsum_double_grad_kernels(opdock::KernelSet& kernels) { kernels.add(Kernels::einsum); }
 
-void matmul_double_grad_kernels(opdock::KernelSet& kernels) {
-  kernels.add(Kernels::matmul);
-}
+void matmul_double_grad_kernels(opdock::KernelSet& kernels) { kernels.add(Kernels::matmul); }
 
 }  // namespace standard_ops

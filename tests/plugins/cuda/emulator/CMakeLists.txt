@@ -36,8 +36,18 @@ function(add_emulated_plugin name)
 endfunction()
 
 get_target_property(device_sources cuda SOURCES)
-add_emulated_plugin(cuda ${device_sources})
+add_emulated_plugin(cuda ${device_sources} open_cublaslt.cc)
 target_link_libraries(cuda_emulated PRIVATE cuda_host_code)
+
+add_library(cublaslt_emulator MODULE cublaslt.cc)
+set_target_properties(cublaslt_emulator PROPERTIES
+  CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY "${folder}")
+target_compile_options(cublaslt_emulator PRIVATE -O2 -fcx-limited-range)
+target_link_libraries(cublaslt_emulator PRIVATE cuda_emulator opdock::sdk CUDA::cublasLt)
+add_dependencies(cuda_emulated cublaslt_emulator)
+set_source_files_properties(open_cublaslt.cc PROPERTIES
+  COMPILE_DEFINITIONS CUBLASLT_STAND_IN="$<TARGET_FILE:cublaslt_emulator>")
+target_link_options(cuda_emulated PRIVATE LINKER:--wrap=dlopen)
 
 set(sample "${PROJECT_SOURCE_DIR}/samples/rms_norm/rms_norm")
 add_emulated_plugin(rms_norm "${sample}.cc" "${sample}.cu")

@@ -58,6 +58,7 @@ T shuffle(unsigned mask, T value, int source, int width) {
 inline void __syncthreads() { emulator::wait_for_block(); }
 inline void __syncwarp(unsigned mask = ~0U) { emulator::exchange(mask, 0); }
 inline void __threadfence() {}
+inline void __threadfence_system() {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
@@ -97,6 +98,7 @@ T atomicCAS(T* address, std::type_identity_t<T> expected, std::type_identity_t<T
   return *address == expected ? atomicExch(address, value) : *address;
 }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return static_cast<__uint128_t>(a) * b >> 64; }
 #define __expf(x) std::exp(static_cast<float>(x))

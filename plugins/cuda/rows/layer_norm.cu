@@ -1,0 +1,213 @@
+#include <cmath>
+#include <optional>
+
+#include "cuda/kernels.h"
+#include "cuda/range.h"
+#include "cuda/reduction/sweep.h"
+#include "cuda/rows/rows.cuh"
+
+namespace opdock::cuda {
+namespace {
+
+template <class T>
+using Values = Pack<Wide<T>, pack_width<T>>;
+
+// Gives the elements of a row mean 0 and variance 1.
+template <class T>
+struct Normalizer {
+  __device__ Normalizer(Wide<T> row_mean, Wide<T> variance, Wide<T> epsilon)
+      : mean(row_mean), factor(1 / std::sqrt(variance + epsilon)) {}
+
+  __device__ Values<T> operator()(Values<T> values) const {
+    for (Wide<T>& value : values.at) value = (value - mean) * factor;
+    return values;
+  }
+
+  Wide<T> mean;
+  Wide<T> factor;
+};
+
+// Combines the values with a piece of scale or bias, if there is one.
+template <class Combine, class AnyRow, class T>
+__device__ Values<T> with_weight(const AnyRow& row, const Values<T>& values, const T* weight,
+                                 const Piece& piece) {
+  return weight == nullptr ? values : EachOf<Combine>()(values, row.read(weight, piece));
+}
+
+// The variance takes a pass of its own, in which nothing cancels.
+template <class T, bool IsPlain>
+__global__ void __launch_bounds__(most_lanes, 2)
+    layer_norm_kernel(const __grid_constant__ Rows rows, const T* x, const T* scale, const T* bias,
+                      Wide<T> epsilon, T* out, Wide<T>* means, Wide<T>* variances) {
+  const Row<T, IsPlain> row(rows, x);
+  const auto kept = row.keep(0, x);
+  row.wait();
+
+  const auto length = static_cast<Wide<T>>(rows.length);
+  const Wide<T> mean = row.sum([&](const Piece& piece) { return row.read(kept, piece); }) / length;
+  const auto squares_of = [&](const Piece& piece) {
+    auto values = row.read(kept, piece);
+    for (Wide<T>& value : values.at) value = (value - mean) * (value - mean);
+    return values;
+  };
+  const Wide<T> variance = row.sum(squares_of) / length;
+  if (row.is_first_lane()) {
+    means[row.index()] = mean;
+    variances[row.index()] = variance;
+  }
+
+  const Normalizer<T> normalize(mean, variance, epsilon);
+  row.for_each_piece([&](const Piece& piece) {
+    const auto scaled = with_weight<Multiply>(row, normalize(row.read(kept, piece)), scale, piece);
+    row.write(out, piece, with_weight<Add>(row, scaled, bias, piece));
+  });
+}
+
+// What the three gradients are made from.
+template <class T>
+struct Saved {
+  const T* x;
+  const T* out_grad;
+  const Wide<T>* means;
+  const Wide<T>* variances;
+  Wide<T> epsilon;
+
+  __device__ Normalizer<T> normalizer(int64_t row) const {
+    return {means[row], variances[row], epsilon};
+  }
+};
+
+// The gradient of the normalised row, less its parts along a constant and along that row.
+template <class T, bool IsPlain>
+__global__ void __launch_bounds__(most_lanes, 2)
+    x_grad_kernel(const __grid_constant__ Rows rows, Saved<T> saved, const T* scale, T* x_grad) {
+  const Row<T, IsPlain> row(rows, saved.x);
+  const auto kept_x = row.keep(0, saved.x);
+  const auto kept_grad = row.keep(1, saved.out_grad);
+  const Normalizer<T> normalize = saved.normalizer(row.exists() ? row.index() : 0);
+  row.wait();
+
+  const auto grads_of = [&](const Piece& piece) {
+    return with_weight<Multiply>(row, row.read(kept_grad, piece), scale, piece);
+  };
+  const auto products_of = [&](const Piece& piece) {
+    return EachOf<Multiply>()(grads_of(piece), normalize(row.read(kept_x, piece)));
+  };
+  const auto length = static_cast<Wide<T>>(rows.length);
+  const Wide<T> along_constant = row.sum(grads_of) / length;
+  const Wide<T> along_row = row.sum(products_of) / length;
+
+  row.for_each_piece([&](const Piece& piece) {
+    auto grads = grads_of(piece);
+    const auto normal = normalize(row.read(kept_x, piece));
+    for (int i = 0; i < row.width; ++i) {
+      grads.at[i] = (grads.at[i] - along_constant - along_row * normal.at[i]) * normalize.factor;
+    }
+    row.write(x_grad, piece, grads);
+  });
+}
+
+// A team sums a pack of columns over a part of the rows. `sums` is [2, parts, length], and gets the
+// parts of scale's gradient and then those of bias's.
+template <class T>
+__global__ void __launch_bounds__(usual_threads)
+    weight_grads_kernel(Teams teams, RowShape shape, Saved<T> saved, Wide<T>* sums) {
+  constexpr int width = pack_width<T>;
+  const int64_t column = teams.job_of(blockIdx.x, threadIdx.x) * width;
+  const int64_t left = shape.length - column;
+  const int lane = teams.lane_of(threadIdx.x);
+  Values<T> of_scale{};
+  Values<T> of_bias{};
+  for (const int64_t row : Steps(blockIdx.y * teams.lanes() + lane, gridDim.y * teams.lanes(),
+                                 left > 0 ? shape.outer : 0)) {
+    const int64_t at = row * shape.length + column;
+    const Fetched<T> x(saved.x + at, left);
+    const Fetched<T> out_grad(saved.out_grad + at, left);
+    const auto normal = saved.normalizer(row)(widened(x.elements()));
+    const auto grads = widened(out_grad.elements());
+    of_scale = EachOf<Add>()(of_scale, EachOf<Multiply>()(grads, normal));
+    of_bias = EachOf<Add>()(of_bias, grads);
+  }
+  of_scale = fold_interleaved_lanes<EachOf<Add>>(of_scale, teams);
+  of_bias = fold_interleaved_lanes<EachOf<Add>>(of_bias, teams);
+  if (lane != 0 || left <= 0) return;
+  store(of_scale, sums + blockIdx.y * shape.length + column, 1, left);
+  store(of_bias, sums + (gridDim.y + blockIdx.y) * shape.length + column, 1, left);
+}
+
+template <class Tensor>
+auto* data_or_null(const std::optional<Tensor>& tensor) {
+  return tensor ? tensor->data() : nullptr;
+}
+
+RowShape shape_from(const TensorView& x, int begin_norm_axis) {
+  return row_shape(x, normalize_axis(begin_norm_axis, x.rank()), x.rank());
+}
+
+template <class T>
+void layer_norm(Context& ctx, In<T> x, std::optional<In<T>> scale, std::optional<In<T>> bias,
+                double epsilon, int begin_norm_axis, Out<T> out, Out<Wide<T>> means,
+                Out<Wide<T>> variances) {
+  const Range range("layer_norm");
+  const Rows rows(ctx, x, shape_from(x, begin_norm_axis), 1,
+                  {data_or_null(scale), data_or_null(bias), out.data()});
+  launch_rows(ctx.stream(), layer_norm_kernel<T, true>, layer_norm_kernel<T, false>, rows, x.data(),
+              data_or_null(scale), data_or_null(bias), static_cast<Wide<T>>(epsilon), out.data(),
+              means.data(), variances.data());
+}
+
+template <class T>
+void write_weight_grads(const Context& ctx, const RowShape& shape, const Saved<T>& saved,
+                        T* scale_grad, T* bias_grad) {
+  const int processors = ctx.attribute(cudaDevAttrMultiProcessorCount);
+  const Work work{divide_up(shape.length, pack_width<T>), shape.outer, true};
+  const Teams teams = teams_for(work, processors);
+  const int parts = parts_for(work, teams, processors);
+  auto* sums = ctx.scratch<Wide<T>>(2 * parts * shape.length);
+  ctx.launch(weight_grads_kernel<T>,
+             {dim3(teams.blocks_for(work.jobs), parts), dim3(teams.threads())}, teams, shape, saved,
+             sums);
+
+  const einsum::Contraction over_parts{
+      {{.size = shape.length, .a = 1, .c = 1}, {.size = parts, .a = shape.length}}};
+  for (T* const grad : {scale_grad, bias_grad}) {
+    if (grad != nullptr) {
+      sweep(ctx, over_parts, {.dtype = dtype_of<Wide<T>>(), .c_dtype = dtype_of<T>()}, sums,
+            nullptr, grad);
+    }
+    sums += parts * shape.length;
+  }
+}
+
+template <class T>
+void layer_norm_grad(Context& ctx, In<T> x, std::optional<In<T>> scale, In<Wide<T>> means,
+                     In<Wide<T>> variances, In<T> out_grad, double epsilon, int begin_norm_axis,
+                     std::optional<Out<T>> x_grad, std::optional<Out<T>> scale_grad,
+                     std::optional<Out<T>> bias_grad) {
+  const Range range("layer_norm_grad");
+  const RowShape shape = shape_from(x, begin_norm_axis);
+  const Saved<T> saved{x.data(), out_grad.data(), means.data(), variances.data(),
+                       static_cast<Wide<T>>(epsilon)};
+  if (x_grad) {
+    const Rows rows(ctx, x, shape, 2, {out_grad.data(), data_or_null(scale), x_grad->data()});
+    launch_rows(ctx.stream(), x_grad_kernel<T, true>, x_grad_kernel<T, false>, rows, saved,
+                data_or_null(scale), x_grad->data());
+  }
+  if (scale_grad || bias_grad) {
+    write_weight_grads(ctx, shape, saved, data_or_null(scale_grad), data_or_null(bias_grad));
+  }
+}
+
+}  // namespace
+
+void add_layer_norm_kernels(PluginBuilder& plugin) {
+  plugin.extend("layer_norm").kernels(FloatTypes{}, [](auto t) {
+    return &layer_norm<decltype(t)>;
+  });
+  plugin.extend("layer_norm_grad")
+      .kernels(
+          FloatTypes{}, [](auto t) { return &layer_norm_grad<decltype(t)>; },
+          taking("x, scale, mean, variance, out_grad, epsilon, begin_norm_axis"));
+}
+
+}  // namespace opdock::cuda

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+import opdock
+
+
+def indices(draw, shape, height):
+    return draw.numbers.integers(0, height, shape).astype(draw.choice(["int32", "int64"]))
+
+
+@pytest.mark.parametrize("sparse", [False, True], ids=["dense", "rows"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64"])
+def test_lookups_and_their_gradient(check, draw, dtype, sparse):
+    cases = [
+        ((), 1, 1),
+        ((0,), 4, 3),
+        ((5,), 3, 0),
+        ((4, 9), 50, 33),
+        ((700,), 2, 16),
+        ((90,), 256, 64),
+    ]
+    for shape, height, width in cases:
+        for padding_idx in (-1, draw.randrange(height)):
+            x, weight = indices(draw, shape, height), draw.tensor((height, width), dtype)
+            check("embedding", x, weight, padding_idx, sparse, slack=0)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int16", "complex128"])
+def test_a_table_of_any_dtype(check, draw, dtype):
+    for width in (1, 2, 4, 8, 16, 21):
+        check("embedding", indices(draw, (19,), 7), draw.tensor((7, width), dtype), gradient=False)
+
+
+def test_selected_rows_come_in_the_order_of_the_indices(ops, runtime, draw):
+    x = opdock.Tensor(np.array([4, 1, 2, 4, 0])).to("cuda", runtime=runtime)
+    weight, seed = (ops.full([5, 3], 1, place="cuda") for _ in range(2))
+    gradient = ops.embedding_grad(x, weight, seed, 2, True).to("cpu", runtime=runtime)
+    assert gradient.rows.numpy().tolist() == [4, 1, 4, 0]
+
+
+@pytest.mark.parametrize("index", [-1, 5, 2**40])
+def test_a_bad_index_gives_nans_and_fails_the_next_lookup(ops, runtime, fetch, index):
+    good, bad = (opdock.Tensor(np.array([1, i])).to("cuda", runtime=runtime) for i in (0, index))
+    weight, seed = ops.full([5, 2], 1, place="cuda"), ops.full([2, 2], 1, place="cuda")
+
+    def expect_one_error():
+        message = f"in an earlier call on a GPU, index {index} was out of range for a weight with 5"
+        with pytest.raises(opdock.Error, match=message):
+            ops.embedding(good, weight)
+        assert fetch(ops.embedding(good, weight)).sum() == 4
+
+    np.testing.assert_array_equal(fetch(ops.embedding(bad, weight)), [[1, 1], [np.nan, np.nan]])
+    expect_one_error()
+    for sparse in (False, True):
+        gradient = fetch(ops.embedding_grad(bad, weight, seed, sparse=sparse))
+        assert gradient[:, 0].tolist() == [0, 1, 0, 0, 0]
+        expect_one_error()
+
+
+def test_what_is_wrong_whatever_the_indices_fails_at_once(ops):
+    x = ops.full([2], 0, "int64", "cuda")
+    with pytest.raises(opdock.Error, match=r"padding_idx 5 is out of range for weight \(shape \[5"):
+        ops.embedding(x, ops.full([5, 2], 1, place="cuda"), 5)
+    with pytest.raises(opdock.Error, match="every index is out of range"):
+        ops.embedding(x, ops.full([0, 2], 1, place="cuda"))

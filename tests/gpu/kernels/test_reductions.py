@@ -1,0 +1,72 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import opdock
+
+# Between them: packs and single elements, along memory and across it, teams of one thread, of a
+# warp and of a block, and sums that are split among blocks.
+LAYOUTS = [
+    ((70, 1024), [1]),
+    ((3, 4099), [1]),
+    ((300, 3), [1]),
+    ((600, 64), [0]),
+    ((5000, 3), [0]),
+    ((6, 10, 12, 16), [0, 2]),
+    ((6, 10, 12, 16), [1, 3]),
+    ((2, 70001), [1]),
+    ((140000,), []),
+    ((4100, 40), [0]),
+]
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max"])
+def test_any_axes(check, draw, name, dtype):
+    for shape in draw.shapes():
+        axes = draw.sample(range(-len(shape), 0), draw.randint(0, len(shape)))
+        check(name, draw.tensor(shape, dtype), axes, keepdim=draw.random() < 0.5)
+
+
+@pytest.mark.parametrize("name", ["sum", "max"])
+def test_each_way_of_sharing_the_work(ops, runtime, draw, assert_close, name, dtype):
+    for shape, axes in LAYOUTS:
+        x = draw.tensor(shape, dtype)
+        found = ops[name](x.to("cuda", runtime=runtime), axes)
+        assert_close(found, ops[name](x, axes), f"{shape} over {axes}", slack=name == "sum")
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_sums(check, draw, dtype):
+    for name, (shape, axes) in itertools.product(["sum", "mean"], LAYOUTS[1:6]):
+        check(name, draw.tensor(shape, dtype), axes)
+
+
+def test_a_sum_takes_the_dtype_that_it_is_given(check, draw):
+    check("sum", draw.tensor((9, 33), "float16"), [1], "float32")
+
+
+def test_a_long_mean_of_16_bit_floats_neither_stalls_nor_overflows(ops, fetch):
+    for dtype in ["float16", "bfloat16"]:
+        assert fetch(ops.mean(ops.full([300_000], 3, dtype, "cuda"))) == 3
+
+
+def test_equal_maxima_share_the_gradient(check, draw, dtype):
+    for shape, axes in [((40, 16), [0]), ((5, 64), [1]), ((17001,), [])]:
+        x = opdock.Tensor(draw.numbers.integers(0, 4, shape)).to(dtype=dtype)
+        check("max", x, axes)
+
+
+def test_a_nan_anywhere_is_the_maximum(check, dtype):
+    x = np.where(np.eye(41, 40), np.nan, -np.inf)
+    for axis in (0, 1):
+        check("max", opdock.Tensor(x).to(dtype=dtype), [axis])
+
+
+def test_more_than_2_to_the_32_elements(ops, fetch, emulator):
+    if emulator:
+        pytest.skip("the emulator would take hours")
+    x = ops.full([2**16 + 8, 2**16], 1, "bfloat16", "cuda")
+    assert fetch(ops.mean(x)) == 1
+    assert set(fetch(ops.sum(x, [1]))) == {2**16}
+    assert fetch(ops.mean(ops.softmax(x, -1))) == 2**-16
