@@ -35,20 +35,19 @@ OpdockMetaTensor meta_of(const OpdockTensor& tensor) {
 
 }  // namespace
 
-Buffer::Buffer() : OpdockTensor{.device = Device::cpu(), .struct_size = sizeof(OpdockTensor)} {
-  shape = shape_.data();
-  strides = strides_.data();
-}
-
 void Buffer::redescribe(DType new_dtype, Span<const int64_t> new_shape) {
   require(new_shape.size() <= OPDOCK_MAX_RANK, "a tensor has rank ", new_shape.size(),
           ", but the limit is ", OPDOCK_MAX_RANK);
   dtype = new_dtype;
   rank = static_cast<int32_t>(new_shape.size());
+  if (2 * new_shape.size() > few_dims_.size()) many_dims_.resize(2 * new_shape.size());
+  int64_t* dims = many_dims_.empty() ? few_dims_.data() : many_dims_.data();
+  shape = dims;
+  strides = dims + rank;
   uint64_t stride = 1;  // may wrap around if there are no elements
   for (int axis = rank - 1; axis >= 0; --axis) {
-    shape_[axis] = new_shape[axis];
-    strides_[axis] = static_cast<int64_t>(stride);
+    dims[axis] = new_shape[axis];
+    dims[rank + axis] = static_cast<int64_t>(stride);
     stride *= new_shape[axis];
   }
 }

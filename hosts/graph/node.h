@@ -22,7 +22,7 @@ struct SavedNode {
 // A row-major tensor in the engine's memory.
 class Buffer : public OpdockTensor {
  public:
-  Buffer();
+  Buffer() : OpdockTensor{.device = Device::cpu(), .struct_size = sizeof(OpdockTensor)} {}
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
 
@@ -36,8 +36,9 @@ class Buffer : public OpdockTensor {
  private:
   void redescribe(DType new_dtype, Span<const int64_t> new_shape);
 
-  std::array<int64_t, OPDOCK_MAX_RANK> shape_{};
-  std::array<int64_t, OPDOCK_MAX_RANK> strides_{};
+  // The shape and then the strides. In a large graph, a node costs the cache lines that it touches.
+  std::array<int64_t, 8> few_dims_{};
+  std::vector<int64_t> many_dims_;
 };
 
 // An item of one of the op's outputs.

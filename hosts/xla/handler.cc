@@ -34,7 +34,7 @@ constexpr std::array<DType, 32> make_dtypes() {
 
 void point_at(Span<graph::Buffer> buffers, void* const* theirs, int64_t count, Device device) {
   static constexpr std::array dtypes = make_dtypes();
-  require(std::ssize(buffers) == count, "opdock: the custom call was not made by opdock.jax");
+  require(std::ssize(buffers) == count, foreign_call);
   for (graph::Buffer& buffer : buffers) {
     const auto& given = *static_cast<const XLA_FFI_Buffer*>(*theirs++);
     const DType dtype = given.dtype < std::ssize(dtypes) ? dtypes[given.dtype] : DType();

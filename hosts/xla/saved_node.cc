@@ -3,7 +3,8 @@
 namespace opdock::xla {
 namespace {
 
-constexpr std::string_view digest_attribute = "opdock.digest";
+// XLA sorts attributes by name, so this one comes first.
+constexpr std::string_view digest_attribute = "$digest";
 constexpr std::string_view op_attribute = "opdock.op";
 
 std::string_view text_of(const XLA_FFI_ByteSpan* bytes) { return {bytes->ptr, bytes->len}; }
@@ -35,19 +36,17 @@ graph::Attribute read(XLA_FFI_AttrType type, const void* raw, std::string_view n
 
 uint64_t read_digest(const XLA_FFI_CallFrame& frame) {
   const XLA_FFI_Attrs& attrs = frame.attrs;
-  for (int64_t i = 0; i < attrs.size; ++i) {
-    if (attrs.types[i] != XLA_FFI_AttrType_SCALAR || text_of(attrs.names[i]) != digest_attribute) {
-      continue;
-    }
-    const auto& scalar = *static_cast<const XLA_FFI_Scalar*>(attrs.attrs[i]);
+  if (attrs.size > 0 && attrs.types[0] == XLA_FFI_AttrType_SCALAR) {
+    const auto& scalar = *static_cast<const XLA_FFI_Scalar*>(attrs.attrs[0]);
     if (scalar.dtype == XLA_FFI_DataType_S64) return *static_cast<const uint64_t*>(scalar.value);
   }
-  fail(ErrorCode::invalid_argument, "opdock: the custom call was not made by opdock.jax");
+  fail(ErrorCode::invalid_argument, foreign_call);
 }
 
 graph::SavedNode read_node(const XLA_FFI_CallFrame& frame) {
   graph::SavedNode node{.is_input_present = std::vector<bool>(frame.args.size, true)};
-  for (int64_t i = 0; i < frame.attrs.size; ++i) {
+  require(text_of(frame.attrs.names[0]) == digest_attribute, foreign_call);
+  for (int64_t i = 1; i < frame.attrs.size; ++i) {
     const std::string_view name = text_of(frame.attrs.names[i]);
     graph::Attribute attribute = read(frame.attrs.types[i], frame.attrs.attrs[i], name);
     if (name == op_attribute) node.op = std::get<std::string>(attribute);

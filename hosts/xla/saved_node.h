@@ -7,6 +7,8 @@
 
 namespace opdock::xla {
 
+constexpr const char* foreign_call = "opdock: the custom call was not made by opdock.jax";
+
 // A digest of all the other attributes, by which a call finds its Node without reading them.
 uint64_t read_digest(const XLA_FFI_CallFrame& frame);
 

@@ -6,6 +6,7 @@ docs/onnx-runtime.md defines it.
 
 from __future__ import annotations
 
+import array
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -90,10 +91,7 @@ def _number(type_name: str, value: Any) -> _Number:
 
 
 def _is_float32(number: _Number) -> bool:
-    import numpy
-
-    with numpy.errstate(over="ignore"):
-        return isinstance(number, float) and float(numpy.float32(number)) == number
+    return isinstance(number, float) and array.array("f", [number])[0] == number
 
 
 def _word(number: _Number) -> str:

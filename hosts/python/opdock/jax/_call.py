@@ -181,8 +181,13 @@ def _to_array(value: Any) -> Any:
     if isinstance(value, list | tuple | str) or value is None:
         raise Error(f"expected an array, but got {type(value).__name__}")
     array = value if isinstance(value, jax.Array) else jnp.asarray(value)
-    dtype_name(array.dtype.name)
+    _require_known(array.dtype)
     return array
+
+
+@functools.cache
+def _require_known(dtype: Any) -> None:
+    dtype_name(dtype.name)
 
 
 def _place_numbers(call: Call, operands: list[Any]) -> list[Any]:

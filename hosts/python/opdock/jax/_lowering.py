@@ -47,7 +47,7 @@ def custom_call(call: Call, *operands: Any) -> list[Any]:
     outputs = ["-" * (not r.is_wanted) + info.outputs[r.slot.position].name for r in inferred]
     attributes = call.attributes | layout_attributes(inputs, outputs) | {"opdock.op": info.name}
     digest = hashlib.blake2b(repr(sorted(attributes.items())).encode(), digest_size=8).digest()
-    attributes["opdock.digest"] = int.from_bytes(digest, signed=True)
+    attributes["$digest"] = int.from_bytes(digest, signed=True)
 
     aliases = {
         call.inputs.index(Slot(info.outputs[position].alias, item)): index
