@@ -81,12 +81,11 @@ def test_an_axis_that_the_kernel_needs_whole_is_gathered(mesh):
         (lambda x: ops.add(x, W[None]), X + W, set()),
         (lambda x: ops.graph.fold(x), X.reshape(32, 6), set()),
         (lambda x: ops.split(x, [1, 3], 1)[1], X[:, 1:], set()),
-        (lambda x: ops.scale(x, jnp.float32(2) + 0 * x.ndim), 2 * X, set()),
+        (lambda x: ops.scale(x, jnp.float32(1) + 1), 2 * X, set()),
         (lambda x: ops.tile(x, [2, 1, 1]), np.tile(X, (2, 1, 1)), None),
         (lambda x: ops.reshape(x, [4, 48]), X.reshape(4, 48), None),
         (jax.vmap(ops.relu), X.clip(0), set()),
         (jax.vmap(partial(ops.sum, axis=1)), X.sum(2), None),
-        (lambda x: ops.graph.tick(x) * 0, 0 * X, None),
     ],
     ids=[
         "matmul",
@@ -101,13 +100,18 @@ def test_an_axis_that_the_kernel_needs_whole_is_gathered(mesh):
         "reshape",
         "vmap",
         "loop",
-        "effectful",
     ],
 )
 def test_ops_on_two_sharded_axes(mesh, function, expected, collectives):
     out, used = run(mesh, function, (X, P("a", None, "b")))
     assert_close(out, expected)
     assert collectives in (None, used)
+
+
+def test_an_effect_happens_once_for_all_devices(mesh):
+    first, second = (run(mesh, ops.graph.tick, (X, BATCH))[0] for _ in range(2))
+    for shard in second.addressable_shards:
+        assert_close(shard.data, np.max(np.asarray(first)) + 1)
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
@@ -128,3 +132,10 @@ def test_one_device_of_several_and_pmap_and_export():
     assert_close(ops.relu(jax.device_put(X, jax.devices()[2])), X.clip(0))
     assert_close(jax.pmap(ops.relu)(X[:4]), X[:4].clip(0))
     assert_close(jax.export.export(jax.jit(ops.relu))(X).call(X), X.clip(0))
+
+
+def test_a_function_on_explicit_axes_can_be_exported():
+    mesh = jax.make_mesh((4,), ("a",), (AxisType.Explicit,))
+    x = jax.device_put(X, NamedSharding(mesh, P("a")))
+    with jax.set_mesh(mesh):
+        assert_close(jax.export.export(jax.jit(ops.relu))(x).call(x), X.clip(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,37 +25,49 @@ def partitioned_call(call: Call, operands: Sequence[Any]) -> list[Any]:
     types = [jax.typeof(operand) for operand in operands]
     meshes = [jax.sharding.get_abstract_mesh(), *(typed.sharding.mesh for typed in types)]
     mesh = next((mesh for mesh in meshes if not mesh.empty), meshes[0])
-    is_explicit = any(any(typed.sharding.spec) for typed in types)
-    is_automatic = (
-        not mesh.manual_axes and (mesh.auto_axes or mesh.empty) and jax.device_count() > 1
-    )
-    may_split = operands and not info.flags & EFFECTFUL and (is_explicit or is_automatic)
-    rule = rule_of(call, operands) if may_split else None
+    if info.flags & EFFECTFUL and mesh.size > 1 and not mesh.manual_axes:
+        return _on_each_device(Placement(call, None, mesh, types), operands, _run_once)
+    if any(any(typed.sharding.spec) for typed in types):
+        placement = Placement(call, rule_of(call, operands), mesh, types)
+        return _on_each_device(placement, operands, Placement.run)
 
-    if is_explicit:
-        placement = Placement(call, rule, mesh, types)
-        return list(
-            jax.shard_map(
-                placement.run,
-                mesh=mesh,
-                in_specs=tuple(placement.operand_specs),
-                out_specs=placement.result_specs,
-                axis_names=frozenset(mesh.explicit_axes),
-                check_vma=False,
-            )(*map(jax.sharding.reshard, operands, placement.on_mesh(placement.operand_specs)))
-        )
-    if rule is None or not rule.results or any(factor.size == 0 for factor in rule.factors):
-        return custom_call(call, *operands)
-    return list(_with_partitioner(call, rule, types)(*operands))
+    may_be_sharded = mesh.auto_axes or (mesh.empty and jax.device_count() > 1)
+    if may_be_sharded and operands and not mesh.manual_axes and not info.flags & EFFECTFUL:
+        rule = rule_of(call, operands)
+        if rule and rule.results and all(factor.size > 0 for factor in rule.factors):
+            return list(_with_partitioner(call, rule, types)(*operands))
+    return custom_call(call, *operands)
 
 
 def _views(call: Call, operands: Sequence[Any]) -> list[Any]:
     """XLA's own reshape copies nothing, where a custom call would have to."""
     sources = dict(zip(call.inputs, operands, strict=True))
     return [
-        sources[Slot(call.info.outputs[result.slot.position].alias, None)].reshape(result.shape)
-        for result in call.results(operands)
+        _reshape(sources[Slot(call.info.outputs[position].alias, None)], shape)
+        for (position, _), shape, *_ in call.results(operands)
     ]
+
+
+def _reshape(array: Any, shape: tuple[Any, ...]) -> Any:
+    """An axis whose type is sharded stays so if the axes before it stay, and it can be divided."""
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array.reshape(shape)
+    spec = []
+    for names, before, after in zip(sharding.spec, array.shape, shape, strict=False):
+        spec.append(names if after % _pieces(sharding.mesh, _as_tuple(names)) == 0 else None)
+        if before != after:
+            break
+    return jax.lax.reshape(array, shape, out_sharding=sharding.update(spec=jax.P(*spec)))
+
+
+def _as_tuple(names: Any) -> tuple[str, ...]:
+    """An entry of a PartitionSpec."""
+    return names if isinstance(names, tuple) else (names,) if names else ()
+
+
+def _pieces(mesh: Any, names: tuple[str, ...]) -> int:
+    return math.prod(int(mesh.shape[name]) for name in names)
 
 
 class Placement:
@@ -69,15 +82,15 @@ class Placement:
         results: Sequence[Any] = (),
     ) -> None:
         """`operands` and `results` have the shardings that they come in, or are wished for in."""
-        self._call = call
-        self._mesh = mesh
+        self.call = call
+        self.mesh = mesh
         self._rule = rule or Rule([], [None] * len(operands), [()] * len(call.results(operands)))
         self._mesh_axes: dict[int, tuple[str, ...]] = {}
         by_size = sorted(zip(operands, self._rule.operands, strict=True), key=lambda x: -x[0].size)
         for typed, axes in [*by_size, *zip(results, self._rule.results, strict=False)]:
             spec = getattr(typed.sharding, "spec", ())
             for (factor, *_), names in zip(axes or (), spec, strict=False):
-                self._offer(factor, names if isinstance(names, tuple) else (names,) * bool(names))
+                self._offer(factor, _as_tuple(names))
         self.operand_specs = list(map(self._spec, self._rule.operands))
         self.result_specs = list(map(self._spec, self._rule.results))
 
@@ -86,18 +99,17 @@ class Placement:
         if not names or factor in self._mesh_axes or taken & set(names):
             return
         size = self._rule.factors[factor].size
-        pieces = math.prod(self._mesh.shape[name] for name in names)
-        if _can_shard(self._rule, factor) and size % pieces == 0:
+        if _can_shard(self._rule, factor) and size % _pieces(self.mesh, names) == 0:
             self._mesh_axes[factor] = names
 
     def _spec(self, axes: Axes | None) -> Any:
         return jax.P(*(self._mesh_axes.get(factor) for factor, *_ in axes or ()))
 
     def on_mesh(self, specs: Sequence[Any]) -> list[Any]:
-        return [jax.NamedSharding(self._mesh, spec) for spec in specs]
+        return [jax.NamedSharding(self.mesh, spec) for spec in specs]
 
     def run(self, *shards: Any) -> list[Any]:
-        arrays = custom_call(self._call, *shards)
+        arrays = custom_call(self.call, *shards)
         for index, axes in enumerate(self._rule.results):
             partial: dict[str, tuple[str, ...]] = {}
             for factor, names in self._mesh_axes.items():
@@ -108,6 +120,31 @@ class Placement:
                 reduced = _REDUCTIONS[reducer](arrays[index], names)
                 arrays[index] = jax.lax.convert_element_type(reduced, arrays[index].dtype)
         return arrays
+
+
+def _on_each_device(placement: Placement, operands: Sequence[Any], run: Any) -> list[Any]:
+    mesh = placement.mesh
+    if mesh.explicit_axes:
+        shardings = placement.on_mesh(placement.operand_specs)
+        operands = list(map(jax.sharding.reshard, operands, shardings))
+    function = jax.shard_map(
+        functools.partial(run, placement),
+        mesh=mesh,
+        in_specs=tuple(placement.operand_specs),
+        out_specs=placement.result_specs,
+        axis_names=frozenset(mesh.explicit_axes if mesh.manual_axes else ()),
+        check_vma=False,
+    )
+    return list(function(*operands))
+
+
+def _run_once(placement: Placement, *operands: Any) -> list[Any]:
+    """An effect happens on the first device alone, and all get its results."""
+    axes = placement.mesh.axis_names
+    run = functools.partial(custom_call, placement.call, *operands)
+    zeros = [jax.lax.full(result.shape, 0, result.dtype) for result in jax.eval_shape(run)]
+    arrays = jax.lax.cond(jax.lax.axis_index(axes) == 0, run, lambda: zeros)
+    return [jax.lax.psum(array, axes).astype(array.dtype) for array in arrays]
 
 
 def _lacks(axes: Axes, factor: int) -> bool:

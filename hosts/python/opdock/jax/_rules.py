@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from opdock import sharding
 from opdock.jax._call import Call, Slot
-
-if TYPE_CHECKING:
-    from opdock import sharding
 
 # For each axis: the factors whose product it is, outermost first.
 Axes = Sequence[tuple[int, ...]]
@@ -26,8 +24,6 @@ class Rule(NamedTuple):
 
 def rule_of(call: Call, operands: Sequence[Any]) -> Rule | None:
     """None if a size is symbolic, or the rule leaves out a result."""
-    from opdock import sharding
-
     if not all(isinstance(size, int) for operand in operands for size in operand.shape):
         return None
     args = call.arguments_like(operands, lambda x: sharding.Spec(x.shape, dtype=x.dtype.name))
