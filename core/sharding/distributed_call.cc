@@ -61,8 +61,8 @@ class DistributedCall {
       if (destinations_[i].tensor != nullptr) {
         write_back(i, *values[i].as.tensor);
       } else if (results[i] != nullptr) {
-        results[i] = distribute(*mesh_, whole_shape(i, *results[i]).shape(), sharding_.outputs[i],
-                                std::move(results[i]));
+        const MetaTensor whole = whole_of(i, *results[i]);
+        results[i] = distribute(*mesh_, whole.shape(), sharding_.outputs[i], std::move(results[i]));
       }
     }
     hand_over(results);
@@ -191,7 +191,7 @@ class DistributedCall {
   }
 
   // An output whose size the kernel has found is replicated.
-  MetaTensor whole_shape(size_t index, const OpdockTensor& result) const {
+  MetaTensor whole_of(size_t index, const OpdockTensor& result) const {
     const MetaTensor& inferred = *rule_.outputs[index].meta;
     return inferred.is_concrete() ? inferred : MetaTensor(result);
   }
