@@ -11,9 +11,10 @@ import torch
 from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 SAMPLE = Path(__file__).resolve().parents[2] / "samples/gpt2"
-sys.path.insert(0, str(SAMPLE))
+sys.path[:0] = [str(SAMPLE), str(Path(__file__).parent)]
 
 import checkpoint  # noqa: E402
+from gpt2_on_ranks import run_sharded  # noqa: E402
 from model import Cache, Model  # noqa: E402
 
 PROMPT = "The quickest way to learn a language is"
@@ -78,6 +79,18 @@ def test_a_small_model_generates_the_same_tokens(small):
     assert [*prompt, *load(folder).generate(prompt, 30)] == greedy(reference, prompt, 30)
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_sharded_weights_give_the_same_logits_with_two_all_reduces_a_layer(
+    small, tokens, ranks, count, tmp_path
+):
+    folder, reference = small
+    expected, prompt = logits_of(reference, tokens), [5, 17, 100]
+    for logits, collectives, text in ranks(count)(run_sharded, folder, tokens, prompt, tmp_path):
+        np.testing.assert_allclose(logits, expected, atol=1e-4)
+        assert collectives == ["all_reduce"] * 2 * reference.config.n_layer
+        assert [*prompt, *text] == greedy(reference, prompt, 8)
+
+
 def test_the_fused_attention_weight_is_cut_into_three(small):
     folder, reference = small
     weights = checkpoint.read_weights(folder)
@@ -110,3 +123,10 @@ def test_the_command_writes_the_same_text_as_transformers(distilgpt2):
     command = [sys.executable, SAMPLE / "generate.py", PROMPT, "--model", folder, "--tokens", "24"]
     written = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert written == tokenizer.decode(greedy(reference, tokenizer.encode(PROMPT), 24)) + "\n"
+
+
+def test_the_command_writes_that_text_once_on_two_ranks(distilgpt2, mpirun):
+    folder, reference, tokenizer = distilgpt2
+    command = [sys.executable, SAMPLE / "generate.py", PROMPT, "--model", folder, "--tokens", "8"]
+    written = mpirun(2, *command).stdout
+    assert written == tokenizer.decode(greedy(reference, tokenizer.encode(PROMPT), 8)) + "\n"

@@ -347,3 +347,21 @@ def test_specs_are_checked_against_themselves_and_the_call():
         sharding.infer_backward(ops.relu, [2], [PLAIN], [Spec([4])])
     with pytest.raises(opdock.Error, match=r"x: sharding needs all its sizes"):
         sharding.rule(ops.relu, opdock.Meta(("batch",), "float32"))
+
+
+@pytest.mark.parametrize(
+    ("linear", "message"),
+    [
+        ("z", "z is not an argument"),
+        ("factor", "factor has the type double"),
+        ("each x", "each needs a list, and x is not one"),
+        ("x if y == 0", "a condition needs an attribute, and y is a tensor"),
+        ("x if factor < 0", 'needs "=="'),
+    ],
+)
+def test_a_mistake_in_linear_is_named(cli, tmp_path, linear, message):
+    (tmp_path / "mix.yaml").write_text(
+        "- op: mix\n  args: (Tensor x, Tensor y, double factor)\n  output: Tensor(out)\n"
+        f"  rule: n, n -> n\n  linear: {linear}\n"
+    )
+    assert message in cli("gen", tmp_path / "mix.yaml", "-o", tmp_path, status=1).stderr
