@@ -10,9 +10,10 @@
 namespace opdock::xla {
 namespace {
 
-// Waits for about as long as a few wake-ups take. Returns whether the value has changed.
+// Returns whether the value has changed. Only a call that is under way is waited for, so this can
+// be long enough to bridge the serial steps of a kernel.
 bool spin_while_equal(const std::atomic<int>& value, int old) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
   while (value.load(std::memory_order_acquire) == old) {
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::yield();

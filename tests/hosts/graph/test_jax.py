@@ -339,14 +339,17 @@ def test_an_export_with_symbolic_shapes_runs_in_another_process(plugins, tmp_pat
         return rms_norm(jnp.vstack([x, x + x[:1]]), w).reshape(-1, 3)
 
     assert_close(gradient.call(X), jax.grad(lambda x: reference(x, W).sum())(X))
-    (tmp_path / "saved").write_bytes(pickle.dumps((exported.serialize(), X[:3], W, reference(X[:3], W))))
+    (tmp_path / "saved").write_bytes(
+        pickle.dumps((exported.serialize(), X[:3], W, reference(X[:3], W)))
+    )
     script = f"""if True:
         import pickle, sys, numpy, opdock
         assert not {{"jax", "onnxruntime", "torch"}} & sys.modules.keys()
         import jax, opdock.jax
         opdock.load({str(plugins[1])!r})
         saved, x, w, expected = pickle.load(open("saved", "rb"))
-        numpy.testing.assert_allclose(jax.export.deserialize(saved).call(x, w), expected, 1e-5, 1e-5)
+        found = jax.export.deserialize(saved).call(x, w)
+        numpy.testing.assert_allclose(found, expected, 1e-5, 1e-5)
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=300)
 

@@ -35,7 +35,8 @@ def register() -> None:
     # JAX exports only custom calls whose format lasts, as this one's does. It has no public way to
     # say so; where this one fails, the user can still pass `disabled_checks`.
     export = sys.modules.get("jax._src.export._export")
-    getattr(export, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", set()).add(TARGET)
+    if isinstance(stable := getattr(export, "_CUSTOM_CALL_TARGETS_GUARANTEED_STABLE", None), set):
+        stable.add(TARGET)
 
 
 def custom_call(call: Call, *operands: Any) -> list[Any]:
