@@ -27,6 +27,8 @@ def build_wheel(
     os.environ.update(
         variables,
         CMAKE_EXECUTABLE=str(PREFIX / "bin/cmake"),
+        # The Python that pip builds for need not have jaxlib.
+        CMAKE_INCLUDE_PATH=str(next(PREFIX.glob("lib/python*/site-packages/jaxlib/include"))),
         # The glibc of the environment's sysroot; every other library is bundled.
         _PYTHON_HOST_PLATFORM=f"manylinux_2_28_{platform.machine()}",
     )

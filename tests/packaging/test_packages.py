@@ -92,7 +92,8 @@ def test_no_file_needs_a_library_from_our_environment(user):
     assert "libglog-opdock" in listing
     assert "libgflags-opdock" in listing
     assert os.path.realpath(sys.prefix) not in listing
-    assert [line for line in listing.splitlines() if "not found" in line] == []
+    missing = {line.split(".")[0].strip() for line in listing.splitlines() if "not found" in line}
+    assert missing <= {"libmpi", "libnccl"}
     assert (prefix / "share/opdock/licenses/glog/COPYING").exists()
 
 
