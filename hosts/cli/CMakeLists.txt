@@ -3,6 +3,7 @@ find_package(CLI11 REQUIRED)
 
 add_executable(opdock_cli
   arguments.cc
+  bench.cc
   config.cc
   destinations.cc
   doctor.cc
@@ -29,4 +30,6 @@ set_source_files_properties(npy.cc summary.cc PROPERTIES COMPILE_OPTIONS -O2)
 add_executable(opdock::cli ALIAS opdock_cli)
 opdock_install_target(opdock_cli bin EXPORT opdock)
 
+add_subdirectory(check)
 add_subdirectory(gen)
+add_subdirectory(new)

@@ -9,11 +9,6 @@
 namespace opdock::cli {
 namespace {
 
-// From the program's own place, PREFIX/bin/opdock, so that an installation can be moved.
-std::string find_prefix() {
-  return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
-}
-
 // `-I/my files` is `-I/my\ files`, for make and eval. A word without a space is left alone, because
 // $(...) passes it on whole and would not remove the backslashes.
 std::string shell_word(const std::string& word) {
@@ -28,6 +23,11 @@ std::string shell_word(const std::string& word) {
 }
 
 }  // namespace
+
+// From the program's own place, PREFIX/bin/opdock, so that an installation can be moved.
+std::string find_prefix() {
+  return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
+}
 
 void config(const ConfigOptions& options) {
   const std::string prefix = find_prefix();

@@ -1,6 +1,8 @@
 // `opdock config`: the flags and paths with which to build against this installation.
 #pragma once
 
+#include <string>
+
 namespace opdock::cli {
 
 struct ConfigOptions {
@@ -10,6 +12,9 @@ struct ConfigOptions {
   bool host_flags = false;
   bool prefix = false;
 };
+
+// The installation's directory.
+std::string find_prefix();
 
 void config(const ConfigOptions& options);
 

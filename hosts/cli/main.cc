@@ -8,11 +8,14 @@
 #include <limits>
 #include <memory>
 
+#include "hosts/cli/bench.h"
+#include "hosts/cli/check/check.h"
 #include "hosts/cli/config.h"
 #include "hosts/cli/doctor.h"
 #include "hosts/cli/gen/gen.h"
 #include "hosts/cli/infer.h"
 #include "hosts/cli/list.h"
+#include "hosts/cli/new/new.h"
 #include "hosts/cli/run.h"
 #include "hosts/cli/show.h"
 
@@ -38,6 +41,11 @@ void add_plugin_flags(CLI::App& command, PluginOptions& options) {
   command.add_flag("-v,--verbose", options.verbose, "Print all log messages, not only warnings");
 }
 
+void add_threads_flag(CLI::App& command, PluginOptions& options) {
+  command.add_option("--threads", options.threads, "How many threads kernels may use")
+      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+}
+
 void add_run(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("run", "Call an op on .npy files");
   RunOptions& options = bind_action(command, run);
@@ -48,8 +56,7 @@ void add_run(CLI::App& app) {
       ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
   add_plugin_flags(command, options.plugins);
-  command.add_option("--threads", options.plugins.threads, "How many threads kernels may use")
-      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+  add_threads_flag(command, options.plugins);
   command.add_flag("--profile", options.profile, "Print each kernel and hidden copy to stderr");
   command.add_option("--trace", options.trace, "Write them as a Chrome trace")->type_name("FILE");
   command.usage("opdock run [OPTIONS] OP [NAME=VALUE...]");
@@ -84,6 +91,55 @@ void add_show(CLI::App& app) {
   command.add_option("op", options.op, "The op's full name")->type_name("")->required();
   command.add_flag("--json", options.json, "Print a JSON object");
   add_plugin_flags(command, options.plugins);
+}
+
+void add_new(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("new", "Write a small project with one op");
+  NewOptions& options = bind_action(command, new_project);
+  command.add_option("name", options.directory, "Its directory, which names the plugin")
+      ->type_name("")
+      ->required();
+  command.add_flag("--cuda", options.with_cuda, "With kernels for NVIDIA GPUs too");
+  command.add_flag("--yaml", options.with_yaml, "Declare the ops in YAML");
+}
+
+void add_check(CLI::App& app, int& status) {
+  CLI::App& command = *app.add_subcommand("check", "Test a plugin's ops, with no test to write");
+  const auto options = std::make_shared<CheckOptions>();
+  command.callback([options, &status] { status = check_plugin(*options); });
+  command.add_option("file", options->file, "The plugin")->type_name("")->required();
+  command.add_option("ops", options->words, "Only these ops; for one, also arguments as for `run`")
+      ->type_name("");
+  command.add_option("--seed", options->seed, "For other shapes and values; 0 unless given");
+  command.add_option("--case", options->cases, "Only this call, such as 'x=float32[2, 3], axis=1'")
+      ->allow_extra_args(false);
+  command.add_option("--skip", options->skipped_stages, "Leave out a stage, such as gradient")
+      ->type_name("STAGE")
+      ->allow_extra_args(false);
+  command
+      .add_option("--timeout", options->time_limit, "After which one call hangs; 10 unless given")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1e-3, 1e6).description(""));
+  command.add_flag("--json", options->json, "Print a JSON object, and progress to stderr");
+  add_plugin_flags(command, options->plugins);
+  command.usage("opdock check [OPTIONS] PLUGIN.so [OP...] [NAME=VALUE...]");
+  command.footer("The exit status is 1 for a fault, and 3 if an op could not be checked.");
+}
+
+void add_bench(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("bench", "Time each kernel of an op on the same shapes");
+  BenchOptions& options = bind_action(command, bench);
+  command.add_option("op", options.op, "The op's full name")->type_name("")->required();
+  command
+      .add_option("arguments", options.arguments, "As for `run`, or shapes: 'x=float32[64, 768]'")
+      ->type_name("NAME=VALUE");
+  command
+      .add_option("--seconds", options.seconds, "How long to time each kernel; 0.25 unless given")
+      ->check(CLI::Range(1e-3, 1e6).description(""));
+  add_plugin_flags(command, options.plugins);
+  add_threads_flag(command, options.plugins);
+  command.usage("opdock bench [OPTIONS] OP [NAME=VALUE...]");
+  command.footer("Example: opdock bench softmax 'x=[64, 768]' axis=-1, for all dtypes");
 }
 
 void add_gen(CLI::App& app) {
@@ -134,6 +190,10 @@ int parse_and_run(int argc, char** argv) {
   add_infer(app);
   add_list(app);
   add_show(app);
+  add_new(app);
+  int status = 0;
+  add_check(app, status);
+  add_bench(app);
   add_gen(app);
   add_doctor(app);
   add_config(app);
@@ -142,7 +202,7 @@ int parse_and_run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : exit_usage;
   }
-  if (!app.get_subcommands().empty()) return 0;
+  if (!app.get_subcommands().empty()) return status;
   std::cerr << app.help();
   return exit_usage;
 }

@@ -6,26 +6,13 @@
 #include <boost/nowide/utf/utf.hpp>
 #include <cmath>
 
+#include "hosts/cli/json_string.h"
 #include "hosts/cli/op_info.h"
 
 namespace opdock::cli {
 namespace {
 
 namespace json = boost::json;
-
-// Boost.JSON would pass bad UTF-8 on, and Boost's converters drop the good byte after a bad one.
-json::value string_json(std::string_view bytes) {
-  namespace utf = boost::nowide::utf;
-  json::string valid;
-  while (!bytes.empty()) {
-    auto end = bytes.begin();
-    const bool is_good = utf::is_valid_codepoint(utf::utf_traits<char>::decode(end, bytes.end()));
-    const size_t size = is_good ? end - bytes.begin() : 1;
-    valid.append(is_good ? bytes.substr(0, size) : "\uFFFD");
-    bytes.remove_prefix(size);
-  }
-  return valid;
-}
 
 json::value string_or_null(const char* bytes) {
   return bytes != nullptr && *bytes != '\0' ? string_json(bytes) : nullptr;
@@ -106,6 +93,20 @@ json::object kernel_json(const OpdockKernelInfo* kernel) {
 }
 
 }  // namespace
+
+// Boost.JSON would pass bad UTF-8 on, and Boost's converters drop the good byte after a bad one.
+json::value string_json(std::string_view bytes) {
+  namespace utf = boost::nowide::utf;
+  json::string valid;
+  while (!bytes.empty()) {
+    auto end = bytes.begin();
+    const bool is_good = utf::is_valid_codepoint(utf::utf_traits<char>::decode(end, bytes.end()));
+    const size_t size = is_good ? end - bytes.begin() : 1;
+    valid.append(is_good ? bytes.substr(0, size) : "\uFFFD");
+    bytes.remove_prefix(size);
+  }
+  return valid;
+}
 
 std::string to_json(const OpdockOpInfo& op) {
   const auto output = [&](const OpdockArgInfo* info) { return output_json(op, *info); };

@@ -6,6 +6,10 @@
   linear: weight
   kernel: {func: embedding, param: [x, weight, padding_idx], data_type: weight}
   backward: embedding_grad
+  example:
+    - x=int64[2, 3], weight=float32[5, 4]
+    - x=int64[6], weight=float32[3, 2], padding_idx=1, sparse=true
+  range: "x: 0 to weight.dims()[0] - 1"
 
 - backward_op: embedding_grad
   doc: The gradient of embedding, as selected rows if sparse is set.

@@ -10,6 +10,11 @@
   optional: scale, bias
   intermediate: mean, variance
   backward: layer_norm_grad
+  example:
+    - x=float32[3, 4], scale=float32[4], bias=float32[4]
+    - x=float32[2, 3, 4], bias=float32[12]
+    - x=float32[2, 3, 4], scale=float32[4], begin_norm_axis=2
+    - x=float32[5], begin_norm_axis=0
 
 - backward_op: layer_norm_grad
   doc: The gradient of layer_norm.

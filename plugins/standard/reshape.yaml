@@ -9,6 +9,9 @@
   accepts_unknown: shape
   view: (x -> out)
   backward: reshape_grad
+  example:
+    - x=float32[2, 3, 4], shape={0, -1}
+    - x=float32[6, 4], shape={2, 3, 2, 2}
 
 - backward_op: reshape_grad
   doc: The gradient of reshape, which is a view of out_grad in the shape of x.

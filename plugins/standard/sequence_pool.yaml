@@ -9,6 +9,9 @@
   optional: max_index
   intermediate: max_index
   backward: sequence_pool_grad
+  example:
+    - x=float32[6, 3] lod {0, 2, 2, 6}
+    - x=float32[5] lod {0, 1, 3} lod {0, 1, 4, 5}, pooltype="MAX"
 
 - backward_op: sequence_pool_grad
   doc: The gradient of sequence_pool.

@@ -8,6 +8,9 @@
   accepts_unknown: sections, axis
   kernel: {func: split, param: [x, axis]}
   backward: split_grad
+  example:
+    - x=float32[3, 6], sections={1, -1}, axis=1
+    - x=float32[6, 2, 4], sections={2, 0, 4}, axis=0
 
 - backward_op: split_grad
   doc: The gradient of split.
@@ -62,6 +65,9 @@
   data_transform:
     support_trans_dtype: x
   backward: concat_grad
+  example:
+    - x={float32[3, 2], float32[3, 5]}, axis=1
+    - x={float32[2, 4, 3], float32[1, 4, 3], float32[5, 4, 3]}
 
 - backward_op: concat_grad
   doc: The gradient of concat.

@@ -6,6 +6,9 @@
   linear: x
   kernel: {func: transpose}
   backward: transpose_grad
+  example:
+    - x=float32[2, 3, 4], perm={2, 0, 1}
+    - x=float32[3, 5], perm={1, 0}
 
 - backward_op: transpose_grad
   doc: The gradient of transpose.

@@ -20,19 +20,24 @@ from opdock._tensor import Tensor
 from opdock._vjp import vjp
 
 if TYPE_CHECKING:
+    from opdock._check import CheckError, CheckReport, Finding, check
     from opdock._einsum_path import EinsumPath, EinsumStep, einsum_path
     from opdock._infer import Meta, infer
 
 __all__ = [
+    "CheckError",
+    "CheckReport",
     "EinsumPath",
     "EinsumStep",
     "Error",
+    "Finding",
     "Meta",
     "Namespace",
     "Op",
     "Profile",
     "Runtime",
     "Tensor",
+    "check",
     "default_runtime",
     "einsum",
     "einsum_path",
@@ -55,6 +60,9 @@ einsum = default_runtime.einsum
 _IMPORTED_ON_USE = {"Meta": "opdock._infer", "infer": "opdock._infer"}
 _IMPORTED_ON_USE |= dict.fromkeys(
     ["EinsumPath", "EinsumStep", "einsum_path"], "opdock._einsum_path"
+)
+_IMPORTED_ON_USE |= dict.fromkeys(
+    ["CheckError", "CheckReport", "Finding", "check"], "opdock._check"
 )
 
 

@@ -8,10 +8,15 @@ from typing import Any
 
 from opdock import _native
 from opdock._attributes import Path, encode_path
+from opdock._entry_points import installed_directories
 from opdock._errors import Error
 from opdock._namespace import Catalog, Namespace
 from opdock._op import Op
 from opdock._profile import Profile
+
+
+def _installed_paths() -> list[bytes]:
+    return [encode_path(directory) for directory in installed_directories()]
 
 
 class Runtime:
@@ -30,6 +35,8 @@ class Runtime:
         if isinstance(directories, str | bytes) or not isinstance(directories, Iterable):
             directories = [directories]
         paths = [encode_path(directory) for directory in directories]
+        if not isolated:
+            paths += _installed_paths()
         if not hasattr(threads, "__index__") or not 0 <= threads < 2**31:
             raise Error(f"threads must be a count, or 0 for the default, not {threads!r}")
         handle = _native.RuntimeHandle(paths, operator.index(threads), bool(isolated))
@@ -75,7 +82,7 @@ class _DefaultRuntime(Runtime):
     """The runtime of `opdock.ops`. It starts on first use, so that importing reads no file."""
 
     def __init__(self) -> None:
-        self._use(Catalog(lambda: _native.RuntimeHandle([], 0, False)))
+        self._use(Catalog(lambda: _native.RuntimeHandle(_installed_paths(), 0, False)))
 
 
 default_runtime: Runtime = _DefaultRuntime()

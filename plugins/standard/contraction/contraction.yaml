@@ -16,6 +16,11 @@
   optional: inner_cache
   intermediate: inner_cache
   backward: einsum_grad
+  example:
+    - x={float32[2, 3, 4], float32[2, 4, 5]}, equation="bij,bjk->bik"
+    - x={float32[2, 3], float32[3, 4], float32[5, 4]}, equation="ij,jk,lk->li"
+    - x={float32[3, 3, 2]}, equation="iij->i"
+    - x={float32[2, 1, 4], float32[3, 4]}, equation="...i,...i"
 
 - backward_op: einsum_grad
   doc: The gradient of einsum. Without inner_cache it computes the intermediate results again.
@@ -46,6 +51,7 @@
     support_trans_dtype: x
   out_dtype: "out: uint8"
   no_need_buffer: x
+  example: x={float32[2, 3], float32[3, 4], float32[5, 4]}, equation="ij,jk,lk->li"
 
 - op: matmul
   doc: >-
@@ -61,6 +67,11 @@
   data_transform:
     support_trans_dtype: x, y
   backward: matmul_grad
+  example:
+    - x=float32[3, 4], y=float32[4, 5]
+    - x=float32[2, 1, 4, 3], y=float32[6, 5, 4], transpose_x=true, transpose_y=true
+    - x=float32[2, 3, 4], y=float32[4]
+    - x=float32[4], y=float32[5, 4], transpose_y=true
 
 - backward_op: matmul_grad
   doc: The gradient of matmul.
@@ -98,6 +109,9 @@
     support_trans_dtype: x, weight, bias
   optional: bias
   backward: fused_linear_grad
+  example:
+    - x=float32[3, 4], weight=float32[4, 5], bias=float32[5]
+    - x=float32[2, 3, 4], weight=float32[5, 4], activation="gelu", transpose_weight=true
 
 - backward_op: fused_linear_grad
   doc: The gradient of fused_linear. With an activation, it computes the product again.

@@ -43,6 +43,7 @@ def test_the_sample_runs_and_follows_its_yaml(prefix, root, tmp_path):
 
     assert compiled_after("", "") == {"audio_plugin", "kernels", "meter"}
     check_meter(build, gain=2)
+    succeed(prefix / "bin/opdock", "check", build / "audio.so")
     assert compiled_after("- op:", "# A comment.\n- op:") == set()
     assert compiled_after("gain = 2", "gain = 3") == {"audio_plugin", "meter"}
     check_meter(build, gain=3)

@@ -1,0 +1,135 @@
+// Holds a kernel to the op's reference kernel, or else to the kernel for a wider dtype.
+
+#include <algorithm>
+#include <cmath>
+
+#include "hosts/cli/check/trial.h"
+#include "hosts/cli/check/values.h"
+
+namespace opdock::checker {
+namespace {
+
+// Those that hold every value of the dtype, best first.
+std::vector<DType> wider_than(DType dtype) {
+  if (dtype.is_bool()) return {};
+  if (dtype.is_complex()) return {dtype_of<Complex128>()};
+  if (dtype.is_float() && dtype.bits == 16) return {dtype_of<float>(), dtype_of<double>()};
+  if (dtype.is_float()) return {dtype_of<double>()};
+  if (dtype.code == OPDOCK_TYPE_UINT) return {dtype_of<uint64_t>()};
+  if (dtype.bits < 32) return {dtype_of<int64_t>(), dtype_of<int32_t>()};
+  return {dtype_of<int64_t>(), dtype_of<double>(), dtype_of<float>()};
+}
+
+Call widened(const Subject& subject, Call call, DType from, DType to) {
+  for_each_array(call, [&](Array& array, size_t, size_t) {
+    if (array.dtype == from) array = array.as(to);
+  });
+  for (size_t i = 0; i < call.size(); ++i) {
+    if (subject.arg(i).type != OPDOCK_VALUE_DTYPE) continue;
+    const std::string& given = call[i].literal;
+    if ((given.empty() ? format_literal(subject.arg(i).default_value) : given) == text(from)) {
+      call[i].literal = text(to);
+    }
+  }
+  return call;
+}
+
+// An integer kernel can be held to a float one only where nothing is divided or rounded.
+bool is_all_whole(const Trial& reference) {
+  const auto is_whole = [](double value) { return value == std::trunc(value); };
+  bool holds = largest_size(reference.results) >= 32 && largest_size(reference.call) >= 32;
+  for_each_array(reference.results, [&](const Array& array, size_t, size_t) {
+    holds = holds && std::ranges::all_of(array.numbers(), is_whole);
+  });
+  for (size_t i = 0; i < reference.call.size(); ++i) {
+    holds =
+        holds && literal_of(reference.subject, reference.call, i).find('.') == std::string::npos;
+  }
+  return holds;
+}
+
+// An op whose shapes depend on the dtype is about bytes, not numbers.
+bool has_same_inferred_shapes(const Subject& subject, const Call& a, const Call& b) {
+  const auto same = [](const Arrays& p, const Arrays& q) {
+    return std::ranges::equal(p, q, {}, &Array::shape, &Array::shape);
+  };
+  return std::ranges::equal(infer(subject, a), infer(subject, b), same);
+}
+
+void hold_to(const Trial& trial, const Trial& reference, DType coarsest) {
+  if (const auto difference = reference.compare(trial.results, coarsest)) {
+    const bool is_other = reference.kernel != trial.kernel;
+    trial.fail({}, FaultKind::disagreement,
+               is_other ? text("it disagrees with the kernel for ", reference.kernel->name)
+                        : text("its result in ", coarsest, " disagrees with that in a wider dtype"),
+               *difference);
+  }
+}
+
+// Gives false if the op has no kernel for the wider dtype.
+bool hold_to_wider(const Trial& trial, DType from, DType to) {
+  const Call call = widened(trial.subject, trial.call, from, to);
+  try {
+    const Kernel* kernel = find_reference(trial.runner, trial.subject, call);
+    if (kernel == nullptr || !has_same_inferred_shapes(trial.subject, call, trial.call))
+      return false;
+    const Trial reference(trial.runner, trial.subject, kernel, call, trial.seed);
+    if (is_inexact(from) || !is_inexact(to) || is_all_whole(reference))
+      hold_to(trial, reference, from);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+const Kernel* find_reference(Runner& runner, const Subject& subject, const Call& call) {
+  const Kernel* found = nullptr;
+  const auto is_original = [&](const Kernel* kernel) {
+    return kernel != nullptr && std::string_view(kernel->info->file) == subject.info->file;
+  };
+  for (const Kernel* kernel : runner.fitting(subject, call)) {
+    if (kernel == nullptr || !kernel->is_on_cpu()) continue;
+    if (is_original(kernel) || !is_original(found)) found = kernel;
+  }
+  return found;
+}
+
+void check_agreement(const Trial& trial) {
+  const Subject& subject = trial.subject;
+  const bool has_opaque =
+      std::ranges::any_of(trial.call, [](const Argument& arg) { return is_opaque(arg); });
+  if (trial.kernel == nullptr || !trial.observations.has_run || !subject.is_pure() || has_opaque)
+    return;
+
+  const Kernel* reference = find_reference(trial.runner, subject, trial.call);
+  if (reference != nullptr && reference != trial.kernel) {
+    try {
+      hold_to(trial, Trial(trial.runner, subject, reference, trial.call, trial.seed), {});
+    } catch (const Error&) {
+      return;  // a kernel need not refuse all that the reference does
+    }
+    return;
+  }
+  // The dtypes of the inputs that it reads, or for want of any, those of what it makes.
+  std::vector<DType> dtypes;
+  const auto note = [&](const Array& array) {
+    if (std::ranges::count(dtypes, array.dtype) == 0) dtypes.push_back(array.dtype);
+  };
+  for_each_array(trial.call, [&](const Array& array, size_t arg, size_t) {
+    if (!cli::has_flag(subject.arg(arg), OPDOCK_ARG_NO_DATA)) note(array);
+  });
+  if (largest_size(trial.call) == 0) {
+    for_each_array(trial.results, [&](const Array& array, size_t, size_t) {
+      if (is_inexact(array.dtype)) note(array);
+    });
+  }
+  for (const DType from : dtypes) {
+    for (const DType to : wider_than(from)) {
+      if (to != from && hold_to_wider(trial, from, to)) break;
+    }
+  }
+}
+
+}  // namespace opdock::checker

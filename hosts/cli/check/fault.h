@@ -1,0 +1,75 @@
+// What can be wrong with an op, and the stages of a check that look for it.
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+namespace opdock::checker {
+
+enum class FaultKind {
+  out_of_bounds_read,
+  out_of_bounds_write,
+  unwritten_output,
+  old_contents,
+  uninitialised_memory,
+  changed_input,
+  undeclared_read,
+  wrong_shape,
+  forbidden_call,
+  refused_example,
+  crash,
+  hang,
+  earlier_call,
+  ignored_strides,
+  thread_dependence,
+  race,
+  shared_state,
+  wrong_in_place,
+  disagreement,
+  wrong_gradient,
+  wrong_sharding,
+  wrong_linearity,
+};
+
+// As reports spell them, in the order above.
+constexpr std::array<std::string_view, 22> fault_names{"out-of-bounds-read",
+                                                       "out-of-bounds-write",
+                                                       "unwritten-output",
+                                                       "old-contents",
+                                                       "uninitialised-memory",
+                                                       "changed-input",
+                                                       "undeclared-read",
+                                                       "wrong-shape",
+                                                       "forbidden-call",
+                                                       "refused-example",
+                                                       "crash",
+                                                       "hang",
+                                                       "earlier-call",
+                                                       "ignored-strides",
+                                                       "thread-dependence",
+                                                       "race",
+                                                       "shared-state",
+                                                       "wrong-in-place",
+                                                       "disagreement",
+                                                       "wrong-gradient",
+                                                       "wrong-sharding",
+                                                       "wrong-linearity"};
+
+inline std::string_view name_of(FaultKind kind) { return fault_names[static_cast<size_t>(kind)]; }
+
+// A check throws one. It is about the op and kernel that the scene shows.
+struct Fault {
+  FaultKind kind;
+  std::string message;
+  std::string expected;  // "out[2] = 1.5"; empty where there are no values to show
+  std::string actual;
+};
+
+// Causes come before their symptoms: a kernel that reads past its input has no meaningful gradient.
+enum class Stage { memory, history, strides, threads, outputs, agreement, gradient, sharding };
+
+constexpr std::array<std::string_view, 8> stage_names{
+    "memory", "history", "strides", "threads", "outputs", "agreement", "gradient", "sharding"};
+
+}  // namespace opdock::checker

@@ -1,0 +1,48 @@
+#include "hosts/cli/check/given_call.h"
+
+#include <cctype>
+
+#include "core/error.h"
+#include "hosts/cli/words.h"
+
+namespace opdock::checker {
+
+GivenCall::GivenCall(const Runtime& runtime, const Subject& subject,
+                     const std::vector<std::string>& words) {
+  std::string example;
+  for (const std::string& word : words) {
+    const auto [name, value] = cli::split_assignment(word).value_or(cli::Assignment());
+    const int arg = core::find_by_name(subject.schema.args, name);
+    const bool is_described = value.find('[') != value.npos && value.find(".npy") == value.npos;
+    if (arg < 0 || subject.arg(arg).type != OPDOCK_VALUE_TENSOR || !is_described) {
+      plain_words_.push_back(word);
+      continue;
+    }
+    const bool needs_braces = cli::has_flag(subject.arg(arg), OPDOCK_ARG_LIST) && value[0] != '{';
+    example += text(example.empty() ? "" : ", ", name, needs_braces ? "={" : "=");
+    for (const char c : value) {
+      const bool lacks_dtype =
+          c == '[' && std::isalnum(static_cast<unsigned char>(example.back())) == 0;
+      has_open_dtype_ |= lacks_dtype;
+      example += text(lacks_dtype ? "float32" : "", c);
+    }
+    if (needs_braces) example += '}';
+  }
+  try {
+    call_ = parse_call(subject, example);
+  } catch (const Error&) {
+    core::rethrow_about(subject.name);
+  }
+
+  const Span<const Value> values = arguments_.emplace(*subject.info, plain_words_).values();
+  const Results tensors = to_results(runtime, values);
+  for (size_t i = 0; i < call_.size(); ++i) {
+    if (subject.arg(i).type != OPDOCK_VALUE_TENSOR) {
+      call_[i].literal = format_literal(values[i]);
+    } else if (!tensors[i].empty()) {
+      call_[i].tensors = tensors[i];
+    }
+  }
+}
+
+}  // namespace opdock::checker

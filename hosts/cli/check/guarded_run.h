@@ -1,0 +1,71 @@
+// One run of a kernel, on guarded copies of its tensors and with a host that watches it.
+#pragma once
+
+#include <opdock/host.h>
+
+#include <list>
+#include <optional>
+
+#include "hosts/cli/check/placement.h"
+#include "hosts/cli/check/schedule.h"
+#include "hosts/cli/check/subject.h"
+
+namespace opdock::checker {
+
+// What a run has shown of the kernel.
+struct Observations {
+  bool has_run = false;  // it does not for outputs that are all empty
+  bool uses_scratch = false;
+  bool uses_threads = false;
+  double seconds = 0;  // of this thread's time
+};
+
+// One at a time in a process.
+class GuardedRun {
+ public:
+  GuardedRun(const Runtime& runtime, const Subject& subject, const Kernel& kernel,
+             const Conditions& conditions);
+
+  // As OpdockKernelWrapper.run.
+  OpdockError* run(OpdockKernelFn function, void* user, OpdockContext* context,
+                   const OpdockValue* args, const OpdockValue* outputs);
+
+  const std::optional<Fault>& fault() const { return fault_; }
+  const Observations& observations() const { return observations_; }
+
+ private:
+  struct PendingOutput {
+    const OpdockTensor* tensor;
+    std::string name;
+    Placement* placement = nullptr;
+  };
+
+  Placement& place(const OpdockTensor& tensor, const Placement::Request& request);
+  Arrangement arrangement_of(size_t param) const;
+  std::span<OpdockValue> show_inputs(core::Args args, core::Args outputs);
+  std::span<OpdockValue> show_outputs(core::Args outputs);
+  void finish();
+
+  OpdockHost watching_host() const;
+  OpdockError* refuse_in_loop(const char* deed);
+  OpdockError* allocate_scratch(OpdockContext* context, size_t size, void** memory);
+  OpdockError* allocate_output(OpdockContext* context, const OpdockTensor* output,
+                               OpdockInts shape);
+  // Runs `body` where no exception may pass.
+  OpdockError* contain(const std::function<OpdockError*()>& body) const;
+
+  const Runtime& runtime_;
+  const Subject& subject_;
+  const Kernel& kernel_;
+  const Conditions& conditions_;
+  const OpdockHost* host_ = nullptr;
+  Schedule schedule_;
+  core::Arena arena_;
+  std::list<Placement> placements_;
+  std::vector<PendingOutput> pending_;
+  std::atomic<const char*> forbidden_deed_ = nullptr;
+  std::optional<Fault> fault_;
+  Observations observations_;
+};
+
+}  // namespace opdock::checker

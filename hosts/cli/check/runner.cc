@@ -1,0 +1,142 @@
+#include "hosts/cli/check/runner.h"
+
+#include <opdock/c_api/kernels.h>
+
+namespace opdock::checker {
+namespace {
+
+// All that the choice of a kernel depends on.
+std::string fit_key(const Subject& subject, const Call& call) {
+  std::string key = subject.name;
+  for (size_t i = 0; i < call.size(); ++i) {
+    const uint32_t type = subject.arg(i).type;
+    const bool may_pick = type == OPDOCK_VALUE_BOOL || type == OPDOCK_VALUE_DTYPE;
+    key += text(';', may_pick ? call[i].literal : call[i].literal.empty() ? "" : "set");
+    for (const Array& array : call[i].tensors) {
+      key += text(array.dtype.code, array.dtype.bits, array.rows ? 'r' : 'd');
+    }
+  }
+  return key;
+}
+
+}  // namespace
+
+void announce(const Subject& subject, const Kernel* kernel, const Conditions& conditions) {
+  Scene& shown = scene();
+  shown.subject = &subject;
+  shown.kernel = kernel;
+  shown.conditions = conditions;
+  ++shown.pulse;
+}
+
+Results Runner::run(const Subject& subject, const Kernel* kernel, const Call& call,
+                    const Conditions& conditions) {
+  return run(subject, kernel, conditions, [&](const OpdockOp* op) {
+    return call_op(op, subject, kernel, call, conditions.skipped_output);
+  });
+}
+
+Results Runner::run(const Subject& subject, const Kernel* kernel, const Conditions& conditions,
+                    const Invoke& invoke) {
+  announce(subject, kernel, conditions);
+  const OpdockOp* op = select(subject, kernel);
+  observations_ = {.has_run = true};
+  if (kernel == nullptr) return invoke(op);
+
+  GuardedRun guarded(runtime_, subject, *kernel, conditions);
+  wrapper_ = [&](auto... arguments) { return guarded.run(arguments...); };
+  Results results;
+  try {
+    results = invoke(op);
+  } catch (const Error& error) {
+    const bool lacks_output = error.code() == ErrorCode::bad_plugin && !conditions.is_sharded &&
+                              guarded.observations().has_run;
+    if (lacks_output && !guarded.fault()) throw Fault{FaultKind::unwritten_output, error.what()};
+    if (!guarded.fault()) throw;
+  }
+  if (guarded.fault()) throw Fault(*guarded.fault());
+  observations_ = guarded.observations();
+  return results;
+}
+
+std::vector<Results> Runner::run_together(const Subject& subject, const Kernel& kernel,
+                                          const std::vector<Call>& calls) {
+  announce(subject, &kernel, {.has_company = true});
+  const OpdockOp* op = select(subject, &kernel);
+  static thread_local bool has_joined = false;
+  Scramble scramble(static_cast<int>(calls.size()));
+  wrapper_ = [&](OpdockKernelFn function, auto... arguments) {
+    has_joined = true;
+    OpdockError* error = nullptr;
+    scramble.join([&] { error = function(arguments...); });
+    return error;
+  };
+  std::vector<Results> all(calls.size());
+  run_on_threads(static_cast<int>(calls.size()), [&](int i) {
+    try {
+      all[i] = call_op(op, subject, &kernel, calls[i]);
+    } catch (const Error&) {
+      all[i].clear();
+    }
+    if (!has_joined) scramble.excuse();
+  });
+  return all;
+}
+
+const std::vector<const Kernel*>& Runner::fitting(const Subject& subject, const Call& call) {
+  const std::string key = fit_key(subject, call);
+  if (const auto known = fitting_.find(key); known != fitting_.end()) return known->second;
+
+  std::vector<const Kernel*> found(subject.kernels.empty() ? 1 : 0);
+  Call filled = call;
+  for_each_array(filled, [](Array& array, size_t, size_t) {
+    array.bytes.resize(array.numel() * array.dtype.size());
+  });
+  wrapper_ = [](auto...) { return opdock_error_create(OPDOCK_ERROR_UNDECIDED, "it fits"); };
+  for (const Kernel& kernel : subject.kernels) {
+    if (!kernel.is_on_cpu() && (!kernel.is_own || !device_problem(kernel).empty())) continue;
+    announce(subject, nullptr);
+    try {
+      call_op(select(subject, &kernel), subject, &kernel, filled);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::unimplemented) continue;
+      if (error.code() != ErrorCode::undecided) throw;
+    }
+    found.push_back(&kernel);
+  }
+  return fitting_[key] = found;
+}
+
+const std::string& Runner::device_problem(const Kernel& kernel) {
+  const auto [known, is_new] = device_problems_.try_emplace(kernel.info->device_type);
+  try {
+    if (is_new) runtime_.empty({1}, dtype_of<float>(), Device(kernel.info->device_type));
+  } catch (const Error& error) {
+    known->second = error.what();
+  }
+  return known->second;
+}
+
+Results Runner::call_op(const OpdockOp* op, const Subject& subject, const Kernel* kernel,
+                        const Call& call, int skipped_output) const {
+  const BoxedCall boxed(subject, call, runtime_, device_of(kernel));
+  Outputs outputs(subject.info->output_count);
+  if (skipped_output >= 0) outputs.values()[skipped_output] = Value::skip();
+  check(opdock_op_call(op, boxed.values().data(), boxed.values().size(), outputs.values().data(),
+                       outputs.size(), nullptr));
+  return to_results(runtime_, outputs.values());
+}
+
+// The process ends with the check, so they are never released.
+const OpdockOp* Runner::select(const Subject& subject, const Kernel* kernel) {
+  if (kernel == nullptr) return subject.op.raw();
+  if (const auto known = selected_.find(kernel); known != selected_.end()) return known->second;
+  const OpdockKernelWrapper wrapper{sizeof wrapper, this, [](void* user, auto... arguments) {
+                                      return static_cast<Runner*>(user)->wrapper_(arguments...);
+                                    }};
+  const OpdockOp* op = nullptr;
+  check(opdock_op_select_kernel(subject.op.raw(), kernel->index, &wrapper, &op));
+  return selected_[kernel] = op;
+}
+
+}  // namespace opdock::checker

@@ -1,0 +1,173 @@
+#include "hosts/cli/check/trial.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "hosts/cli/check/values.h"
+
+namespace opdock::checker {
+namespace {
+
+// The relative error that a result may have in a dtype with this epsilon, if each of its elements
+// is a sum of that many terms. The 16-bit floats are expected to add up in float32.
+double allowed_error(double epsilon, int64_t terms) {
+  const double single = epsilon > 0x1p-23 ? 4 * epsilon : epsilon > 0x1p-52 ? 3e-5 : 1e-11;
+  return single + 2 * std::min(epsilon, 0x1p-23) * std::sqrt(terms);
+}
+
+class Comparison {
+ public:
+  Comparison(const Trial& trial, const Results& other, DType coarsest)
+      : trial_(trial), other_(other) {
+    double epsilon = epsilon_of(coarsest);
+    int64_t terms = largest_size(trial.call) / std::max<int64_t>(largest_size(trial.results), 1);
+    const auto note = [&](const Array& array, size_t, size_t) {
+      epsilon = std::max(epsilon, epsilon_of(array.dtype));
+      for (const int64_t size : array.shape) terms = std::max(terms, size);
+    };
+    for_each_array(trial.call, note);
+    for_each_array(trial.results, note);
+    for_each_array(other, note);
+    error_ = allowed_error(epsilon, terms);
+  }
+
+  std::optional<Difference> find() {
+    for (size_t index = 0; index < other_.size(); ++index) {
+      const OpdockArgInfo& output = trial_.subject.output(index);
+      const Arrays& expected = trial_.results[index];
+      if (expected.size() != other_[index].size()) continue;  // skipped, or optional
+      for (size_t item = 0; item < expected.size(); ++item) {
+        if (expected[item] == other_[index][item] || is_opaque(output, expected[item])) continue;
+        if (std::optional<Difference> found = compare_array(index, item)) return found;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  std::optional<Difference> compare_array(size_t index, size_t item) {
+    const std::string name = tensor_name(trial_.subject.output(index), item);
+    const Array expected = trial_.results[index][item].dense();
+    const Array actual = other_[index][item].dense();
+    if (expected.shape != actual.shape) {
+      if (is_shape_unsteady(index, item)) return std::nullopt;
+      return Difference{text(name, " has shape ", Span<const int64_t>(expected.shape)),
+                        text(name, " has shape ", Span<const int64_t>(actual.shape))};
+    }
+    if (expected.dtype.is_complex() != actual.dtype.is_complex()) return std::nullopt;
+
+    const std::vector<double> wanted = expected.numbers();
+    const std::vector<double> got = actual.numbers();
+    const double error = is_inexact(expected.dtype) ? error_ : 0;
+    // Terms that cancel leave an error that is not in proportion to the result.
+    const double floor = error * (root_mean_square(wanted) + 0.1);
+    std::vector<double> sway;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const double excess = std::abs(got[i] - wanted[i]) - error * std::abs(wanted[i]) - floor;
+      if (excess <= 0 || !std::isfinite(wanted[i]) || !can_hold(actual.dtype, wanted[i])) continue;
+      if (sway.empty()) sway = find_sway(index, item, wanted);
+      if (excess <= 4 * sway[i] || std::isinf(sway[i])) continue;
+      return Difference{quote(name, expected, i), quote(name, actual, i)};
+    }
+    return std::nullopt;
+  }
+
+  static double root_mean_square(const std::vector<double>& values) {
+    double sum = 0;
+    for (const double value : values) sum += std::abs(value) < 1e30 ? value * value : 0;
+    return std::sqrt(sum / std::max<size_t>(values.size(), 1));
+  }
+
+  // How far each number moves when the inputs move by the allowed error. That covers long sums,
+  // cancellation, poles and thresholds, with no knowledge of the op.
+  std::vector<double> find_sway(size_t index, size_t item, const std::vector<double>& steady) {
+    std::vector<double> sway(steady.size(), is_shape_unsteady(index, item) ? INFINITY : 0);
+    for (const Results& results : shaken()) {
+      const std::vector<double> moved = results[index][item].dense().numbers();
+      for (size_t i = 0; i < std::min(moved.size(), sway.size()); ++i) {
+        sway[i] =
+            std::isfinite(moved[i]) ? std::max(sway[i], std::abs(moved[i] - steady[i])) : INFINITY;
+      }
+    }
+    return sway;
+  }
+
+  bool is_shape_unsteady(size_t index, size_t item) {
+    return std::ranges::any_of(shaken(), [&](const Results& results) {
+      return results[index][item].shape != trial_.results[index][item].shape;
+    });
+  }
+
+  // In pairs of opposite moves, so that one of the two crosses any threshold that is near.
+  const std::vector<Results>& shaken() {
+    for (; shakes_ < 8; ++shakes_) {
+      Call call = trial_.call;
+      Random random{trial_.seed, shakes_ / 2};
+      for_each_array(call, [&](Array& array, size_t, size_t) {
+        if (!is_inexact(array.dtype)) return;
+        std::vector<double> values = array.numbers();
+        for (double& value : values) {
+          const double move = error_ * (random.flip() ? 1 : -1) * (0.5 + random.fraction());
+          value *= shakes_ % 2 == 0 ? 1 + move : 1 - move;
+        }
+        array.set_numbers(values);
+      });
+      try {
+        shaken_.push_back(trial_.rerun(call));
+      } catch (const Error&) {
+        continue;  // it has left the op's domain
+      }
+    }
+    return shaken_;
+  }
+
+  const Trial& trial_;
+  const Results& other_;
+  double error_;
+  uint64_t shakes_ = 0;
+  std::vector<Results> shaken_;
+};
+
+}  // namespace
+
+Trial::Trial(Runner& runner, const Subject& subject, const Kernel* kernel, const Call& call,
+             uint64_t seed)
+    : runner(runner),
+      subject(subject),
+      kernel(kernel),
+      call(call),
+      seed(seed),
+      results(runner.run(subject, kernel, call)),
+      observations(runner.observations()) {}
+
+std::optional<Difference> Trial::compare(const Results& other, DType coarsest) const {
+  if (other == results) return std::nullopt;
+  return Comparison(*this, other, coarsest).find();
+}
+
+void Trial::expect_same(const Conditions& conditions, FaultKind kind,
+                        const std::string& message) const {
+  Results other;
+  try {
+    other = runner.run(subject, kernel, call, conditions);
+  } catch (const Error& error) {
+    fail(conditions, kind, message, {"a result", error.what()});
+  }
+  if (!subject.is_pure()) return;
+  if (const auto difference = compare(other)) fail(conditions, kind, message, *difference);
+}
+
+void Trial::fail(const Conditions& conditions, FaultKind kind, const std::string& message,
+                 const Difference& difference) const {
+  if (kind != FaultKind::earlier_call && subject.is_pure()) {
+    expect_same({}, FaultKind::earlier_call, "its result has changed over some more calls");
+  }
+  announce(subject, kernel, conditions);
+  throw Fault{kind, message, difference.expected, difference.actual};
+}
+
+std::string quote(const std::string& name, const Array& array, int64_t index) {
+  return text(name, array.position(index), " = ", format_number(array.number(index), array.dtype));
+}
+
+}  // namespace opdock::checker

@@ -1,0 +1,64 @@
+// One call of one kernel under the plainest conditions, and the stages that go on from there.
+// Each stage throws a Fault for what it finds.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "hosts/cli/check/runner.h"
+
+namespace opdock::checker {
+
+struct Difference {
+  std::string expected;
+  std::string actual;
+};
+
+struct Trial {
+  // Throws an Error if the op refuses the call.
+  Trial(Runner& runner, const Subject& subject, const Kernel* kernel, const Call& call,
+        uint64_t seed);
+
+  // So large that a stage should try only what smaller cases can't show.
+  bool is_costly() const { return largest_size(call) > 50'000; }
+
+  Results rerun(const Call& other) const { return runner.run(subject, kernel, other); }
+
+  // Where other results differ from these by more than rounding explains. How much that is, it
+  // finds by shaking the inputs. `coarsest` is a dtype that was used on the way to them.
+  std::optional<Difference> compare(const Results& other, DType coarsest = {}) const;
+
+  // Runs it again, and throws a fault of that kind unless the results are the same.
+  void expect_same(const Conditions& conditions, FaultKind kind, const std::string& message) const;
+  // Hidden state makes any two runs differ, so this looks for that before it throws the other kind.
+  [[noreturn]] void fail(const Conditions& conditions, FaultKind kind, const std::string& message,
+                         const Difference& difference) const;
+
+  Runner& runner;
+  const Subject& subject;
+  const Kernel* kernel;
+  const Call& call;
+  uint64_t seed;
+  Results results;
+  Observations observations;
+};
+
+// "out[1, 2] = 0.5"
+std::string quote(const std::string& name, const Array& array, int64_t index);
+
+void check_memory(const Trial& trial);
+void check_shapes(const Trial& trial);
+void check_strides(const Trial& trial);
+// A race shows by chance, so a case that is to prove one gets more `rounds`.
+void check_threads(const Trial& trial, int rounds);
+void check_outputs(const Trial& trial);
+void check_agreement(const Trial& trial);
+// Gives whether it could judge any element.
+bool check_gradient(const Trial& trial);
+void check_sharding(const Trial& trial);
+
+// The kernel that others are held to: the plainest on the CPU, from the op's own plugin if it has
+// one.
+const Kernel* find_reference(Runner& runner, const Subject& subject, const Call& call);
+
+}  // namespace opdock::checker

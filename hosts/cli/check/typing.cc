@@ -1,0 +1,117 @@
+#include "hosts/cli/check/typing.h"
+
+#include <algorithm>
+#include <set>
+
+namespace opdock::checker {
+namespace {
+
+bool is_needed_for_backward(const Subject& subject, DType dtype) {
+  for (const Subject* op : subject.chain()) {
+    for (const Kernel& kernel : op->kernels) {
+      if (op != &subject && kernel.is_own && (!kernel.dtype() || kernel.dtype() == dtype))
+        return true;
+    }
+  }
+  return false;
+}
+
+void set_kind(Array& array, int32_t kind) {
+  if (kind == OPDOCK_KIND_DENSE && array.rows) {
+    array.shape[0] = array.height;
+    array = {array.dtype, array.shape};
+  } else if (kind == OPDOCK_KIND_SELECTED_ROWS && !array.rows && !array.shape.empty()) {
+    array.rows.emplace();
+    array.height = -1;
+    array = array.resized(array.shape, array.shape[0]);
+  }
+}
+
+void set_tensor_types(Call& call, const Typing& typing) {
+  for_each_array(call, [&](Array& array, size_t arg, size_t) {
+    OpdockParam param{.kind = array.rows ? OPDOCK_KIND_SELECTED_ROWS : OPDOCK_KIND_DENSE};
+    for (size_t i = 0; typing.kernel != nullptr && i < typing.kernel->args.size(); ++i) {
+      if (typing.kernel->args[i] == static_cast<int>(arg)) param = typing.kernel->params()[i];
+    }
+    // Integers are indices or a mask, whatever the data is. Nor is it the data that a kernel for
+    // one float type takes in any dtype.
+    const bool is_data = is_inexact(array.dtype) &&
+                         (param.type != OPDOCK_VALUE_TENSOR || !is_inexact(typing.kernel->dtype()));
+    const DType open = is_data ? typing.dtype : array.dtype;
+    array = array.as(DType(param.dtype) ? DType(param.dtype) : open);
+    set_kind(array, param.kind);
+  });
+}
+
+}  // namespace
+
+std::vector<Typing> list_typings(Runner& runner, const Subject& subject) {
+  std::vector<DType> samples{dtype_of<float>(),   dtype_of<double>(),  dtype_of<Float16>(),
+                             dtype_of<int64_t>(), dtype_of<uint8_t>(), dtype_of<Complex128>(),
+                             dtype_of<int32_t>()};
+  for (const Subject* op : subject.chain()) {
+    for (const Kernel& kernel : op->kernels) {
+      if (kernel.is_own && kernel.dtype()) samples.push_back(kernel.dtype());
+    }
+  }
+  std::vector<Typing> typings;
+  std::set<std::string> keys;
+  for (const Kernel& kernel : subject.kernels) {
+    if (!kernel.is_on_cpu() && (!kernel.is_own || !runner.device_problem(kernel).empty())) continue;
+    const auto add = [&](DType dtype) {
+      // Kernels that differ only in their device or priority are reached by the same calls.
+      const std::string_view key = kernel.info->key;
+      if ((kernel.is_own || is_needed_for_backward(subject, dtype)) &&
+          keys.insert(text(key.substr(std::min(key.find(' '), key.size())), dtype)).second) {
+        typings.push_back({&kernel, dtype});
+      }
+    };
+    const auto takes_any = [](const OpdockParam& param) {
+      return param.type == OPDOCK_VALUE_TENSOR && !DType(param.dtype);
+    };
+    const bool is_open = !kernel.dtype() || (!is_inexact(kernel.dtype()) &&
+                                             std::ranges::any_of(kernel.params(), takes_any));
+    if (!is_open) {
+      add(kernel.dtype());
+    } else {
+      std::ranges::for_each(samples, add);
+    }
+  }
+  for (size_t i = 0; subject.kernels.empty() && i < 4; ++i)
+    typings.push_back({nullptr, samples[i]});
+  std::ranges::stable_partition(
+      typings, [](const Typing& typing) { return typing.dtype == dtype_of<float>(); });
+  return typings;
+}
+
+std::optional<Call> retyped(Runner& runner, const Subject& subject, Call call,
+                            const Typing& typing) {
+  set_tensor_types(call, typing);
+  const auto fits = [&] {
+    try {
+      return std::ranges::count(runner.fitting(subject, call), typing.kernel) > 0;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  if (fits()) return call;
+  // An attribute may pick the kernel: a DataType by its dtype, and a bool by its kind.
+  for (size_t i = 0; i < call.size(); ++i) {
+    const uint32_t type = cli::has_flag(subject.arg(i), OPDOCK_ARG_LIST) ? 0 : subject.arg(i).type;
+    Argument before = {{}, call[i].literal};
+    if (type == OPDOCK_VALUE_DTYPE) {
+      const DType written =
+          typing.kernel != nullptr ? typing.kernel->params().back().dtype : DType();
+      call[i].literal = text(written ? written : typing.dtype);
+    } else if (type == OPDOCK_VALUE_BOOL) {
+      call[i].literal = literal_of(subject, call, i) == "true" ? "false" : "true";
+    } else {
+      continue;
+    }
+    if (fits()) return call;
+    call[i] = before;
+  }
+  return std::nullopt;
+}
+
+}  // namespace opdock::checker

@@ -1,0 +1,103 @@
+"""`opdock check` as a function, for pytest."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+from opdock._attributes import Path
+from opdock._entry_points import program_environment
+from opdock._errors import Error
+from opdock._installation import PREFIX
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault, such as "out-of-bounds-read", with a small input that shows it."""
+
+    __module__ = "opdock"
+
+    fault: str
+    op: str
+    message: str
+    kernel: str
+    input: str
+    expected: str
+    actual: str
+    command: str
+
+    def __str__(self) -> str:
+        details = [(field.name, getattr(self, field.name)) for field in fields(self)[3:]]
+        lines = [f"  {name:10}{value}" for name, value in details if value]
+        return "\n".join([f"{self.op}: {self.fault}: {self.message}", *lines])
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """What `check` has found."""
+
+    __module__ = "opdock"
+
+    statuses: dict[str, str]
+    """For each op: "passed", "failed" or "not checked"."""
+    findings: list[Finding]
+    not_checked: list[str]
+    """What was left out and why, also of ops that passed, such as kernels for an absent GPU."""
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        gaps = [f"not checked: {gap}" for gap in self.not_checked]
+        return "\n".join([*map(str, self.findings), *gaps, *self.warnings])
+
+
+class CheckError(Error, AssertionError):
+    """A plugin has not passed its check. `report` has the details."""
+
+    __module__ = "opdock"
+
+    def __init__(self, report: CheckReport) -> None:
+        super().__init__(str(report) or "the plugin has no op to check", "failed")
+        self.report = report
+
+
+def check(
+    plugin: Path,
+    *ops: str,
+    seed: int = 0,
+    cases: Iterable[str] | str = (),
+    skip: Iterable[str] | str = (),
+    plugins: Iterable[Path] | Path = (),
+    timeout: float | None = None,
+) -> CheckReport:
+    """Tests the ops of a plugin file, or those named, in processes of their own.
+
+    Raises CheckError if one has a fault or can't be checked. `cases` are the only calls to try,
+    such as "x=float32[2, 3], axis=1"; `skip` names stages to leave out, such as "gradient";
+    `plugins` are files or directories with other ops that it needs; and `timeout` is the seconds
+    after which one call hangs.
+    """
+    __tracebackhide__ = True  # pytest shows the caller's line
+    command = [str(PREFIX / "bin/opdock"), "check", "--json", f"--seed={seed}"]
+    if timeout is not None:
+        command.append(f"--timeout={timeout}")
+    for flag, given in (("--case", cases), ("--skip", skip), ("--plugin", plugins)):
+        for value in [given] if isinstance(given, str | bytes | os.PathLike) else given:
+            command += [flag, os.fsdecode(value)]
+    command += ["--", os.fsdecode(plugin), *ops]
+
+    done = subprocess.run(command, capture_output=True, env=program_environment(), check=False)
+    if not done.stdout:
+        raise Error(done.stderr.decode(errors="replace").strip().removeprefix("opdock: "), "failed")
+    result = json.loads(done.stdout)
+    report = CheckReport(
+        statuses={op["name"]: op["status"] for op in result["ops"]},
+        findings=[Finding(**finding) for finding in result["findings"]],
+        not_checked=[f"{op['name']}: {gap}" for op in result["ops"] for gap in op["not_checked"]],
+        warnings=[f"{each['warning']}: {each['message']}" for each in result["warnings"]],
+    )
+    if done.returncode != 0:
+        raise CheckError(report)
+    return report

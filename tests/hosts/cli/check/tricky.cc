@@ -1,0 +1,206 @@
+// Correct ops that a careless check would accuse.
+#include <opdock/plugin.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace {
+
+using opdock::Context;
+using opdock::In;
+using opdock::Out;
+
+// ---- Kinks, jumps, poles and saturation, in float32 alone and beside float64
+
+struct Clip {
+  static auto value(auto x) { return std::clamp<decltype(x)>(x, -1, 1); }
+  static auto slope(auto x) { return std::abs(x) < 1 ? 1.0 : 0.0; }
+};
+struct Staircase {
+  static auto value(auto x) { return std::floor(x * decltype(x)(10) / 3); }
+  static auto slope(auto /*x*/) { return 0.0; }
+};
+struct Reciprocal {
+  static auto value(auto x) { return 1 / x; }
+  static auto slope(auto x) { return -1 / (x * x); }
+};
+struct Logarithm {
+  static auto value(auto x) { return std::log(x); }
+  static auto slope(auto x) { return 1 / x; }
+};
+struct Ripple {
+  static auto value(auto x) { return std::sin(50 * x); }
+  static auto slope(auto x) { return 50 * std::cos(50 * x); }
+};
+struct Gelu {
+  static auto value(auto x) { return x * (1 + std::erf(x * decltype(x)(M_SQRT1_2))) / 2; }
+  static auto slope(auto x) {
+    return (1 + std::erf(x * decltype(x)(M_SQRT1_2))) / 2 +
+           x * std::exp(-x * x / 2) * M_2_SQRTPI * M_SQRT1_2 / 2;
+  }
+};
+struct TanhInFloat {
+  static float value(float x) { return std::tanh(x); }
+  static float slope(float x) { return 1 - value(x) * value(x); }
+};
+
+template <class Function, class T>
+void apply(Context& /*ctx*/, In<T> x, Out<T> out) {
+  for (int64_t i = 0; i < x.numel(); ++i) out.data()[i] = Function::value(x.data()[i]);
+}
+
+template <class Function, class T>
+void apply_grad(Context& /*ctx*/, In<T> x, In<T> dy, Out<T> dx) {
+  for (int64_t i = 0; i < x.numel(); ++i)
+    dx.data()[i] = dy.data()[i] * Function::slope(x.data()[i]);
+}
+
+template <class Function, class... Ts>
+void add_function(opdock::PluginBuilder& p, const std::string& name) {
+  auto forward = p.op((name + "(Tensor x) -> Tensor(out)").c_str());
+  auto backward = p.op((name + "_grad(Tensor x, Tensor out_grad) -> Tensor(x_grad)").c_str());
+  forward.rule("... -> ...").backward((name + "_grad").c_str());
+  (forward.kernel(apply<Function, Ts>), ...);
+  (backward.kernel(apply_grad<Function, Ts>), ...);
+}
+
+// ---- Sums in any order
+
+template <class T>
+void sum_by_worker(Context& ctx, In<T> x, Out<T> out) {
+  std::vector<T> sums(ctx.thread_count());
+  ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t i = begin; i < end; ++i) sums[worker] += x.data()[i];
+  });
+  *out.data() = std::accumulate(sums.begin(), sums.end(), T{});
+}
+
+void sum_under_a_lock(Context& ctx, In<float> x, Out<float> out) {
+  std::mutex mutex;
+  *out.data() = 0;
+  ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end) {
+    const float part = std::accumulate(x.data() + begin, x.data() + end, 0.0F);
+    const std::scoped_lock lock(mutex);
+    *out.data() += part;
+  });
+}
+
+void sum_atomically(Context& ctx, In<float> x, Out<float> out) {
+  std::atomic<float> total = 0;
+  ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end) {
+    total += std::accumulate(x.data() + begin, x.data() + end, 0.0F);
+  });
+  *out.data() = total;
+}
+
+template <class T>
+void sum_grad(Context& /*ctx*/, In<T> /*x*/, In<T> dy, Out<T> dx) {
+  std::fill_n(dx.data(), dx.numel(), *dy.data());
+}
+
+// ---- Ties, randomness, indices, state and slowness
+
+// The first of equal maxima takes the whole gradient.
+void row_max(Context& /*ctx*/, In<float> x, Out<float> out, Out<int64_t> index) {
+  const int64_t width = x.dim(1);
+  opdock::require(width > 0, "a row is empty");
+  for (int64_t i = 0; i < out.numel(); ++i) {
+    const float* row = x.data() + i * width;
+    index.data()[i] = std::max_element(row, row + width) - row;
+    out.data()[i] = row[index.data()[i]];
+  }
+}
+
+void row_max_grad(Context& /*ctx*/, In<float> x, In<int64_t> index, In<float> dy, Out<float> dx) {
+  std::fill_n(dx.data(), dx.numel(), 0);
+  for (int64_t i = 0; i < dy.numel(); ++i) dx.data()[i * x.dim(1) + index.data()[i]] = dy.data()[i];
+}
+
+void random_bytes(Context& ctx, In<float> /*x*/, Out<uint8_t> out) {
+  auto& generator = ctx.exclusive_state<std::minstd_rand>();
+  for (int64_t i = 0; i < out.numel(); ++i) out.data()[i] = generator() >> 8;
+}
+
+// It trusts its indices, and says which are valid.
+void gather(Context& /*ctx*/, In<float> x, In<int64_t> index, Out<float> out) {
+  for (int64_t i = 0; i < out.numel(); ++i) out.data()[i] = x.data()[index.data()[i]];
+}
+
+void checked_gather(Context& ctx, In<float> x, In<int64_t> index, Out<float> out) {
+  for (const int64_t i : opdock::Span<const int64_t>(index.data(), index.numel())) {
+    opdock::require(i >= 0 && i < x.numel(), "index ", i, " is out of range");
+  }
+  gather(ctx, x, index, out);
+}
+
+void reuses_a_buffer(Context& ctx, In<float> x, Out<float> out) {
+  auto& buffer = ctx.exclusive_state<std::vector<float>>();
+  buffer.assign(x.data(), x.data() + x.numel());
+  std::ranges::sort(buffer);
+  std::ranges::copy(buffer, out.data());
+}
+
+void quadratic(Context& /*ctx*/, In<float> x, Out<int32_t> out) {
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    out.data()[i] =
+        std::count_if(x.data(), x.data() + x.numel(), [&](float y) { return y < x.data()[i]; });
+  }
+}
+
+void in_blocks(Context& /*ctx*/, In<float> x, Out<float> out) {
+  opdock::require(x.dim(-1) % 16 == 0, "the width must be a multiple of 16");
+  std::copy_n(x.data(), x.numel(), out.data());
+}
+
+}  // namespace
+
+OPDOCK_PLUGIN(tricky, "1.0.0", p) {
+  add_function<Clip, float>(p, "clip");
+  add_function<Staircase, float, double>(p, "staircase");
+  add_function<Reciprocal, float>(p, "reciprocal");
+  add_function<Logarithm, float, double>(p, "log");
+  add_function<Ripple, float>(p, "ripple");
+  add_function<Gelu, float, double>(p, "gelu");
+  add_function<TanhInFloat, double>(p, "tanh_in_float");
+
+  p.op("sum(Tensor x) -> Tensor(out)")
+      .rule("... -> ; sum ...")
+      .linear("x")
+      .backward("sum_grad")
+      .kernel(sum_by_worker<float>)
+      .kernel(sum_by_worker<double>)
+      .kernel(sum_under_a_lock, opdock::KernelOptions().priority(1).label("lock"))
+      .kernel(sum_atomically, opdock::KernelOptions().priority(2).label("atomic"));
+  p.op("sum_grad(Tensor x, Tensor out_grad) -> Tensor(x_grad)")
+      .kernel(sum_grad<float>)
+      .kernel(sum_grad<double>);
+  p.op("row_max(Tensor x) -> Tensor(out), Tensor(index)")
+      .rule("n c -> n, n")
+      .out_dtype("index: int64")
+      .backward("row_max_grad")
+      .kernel(row_max);
+  p.op("row_max_grad(Tensor x, Tensor index, Tensor out_grad) -> Tensor(x_grad)")
+      .kernel(row_max_grad);
+  p.op("random_bytes(Tensor x) -> Tensor(out)")
+      .rule("... -> ...")
+      .out_dtype("uint8")
+      .effectful()
+      .kernel(random_bytes);
+  p.op("gather(Tensor x, Tensor index) -> Tensor(out)")
+      .rule("n, k -> k")
+      .example("x=float32[5], index=int64[3]")
+      .range("index: 0 to x.dims()[0] - 1")
+      .kernel(gather);
+  p.op("checked_gather(Tensor x, Tensor index) -> Tensor(out)")
+      .rule("n, k -> k")
+      .kernel(checked_gather);
+  p.op("sort(Tensor x) -> Tensor(out)").rule("!n -> n").kernel(reuses_a_buffer);
+  p.op("rank(Tensor x) -> Tensor(out)").rule("!n -> n").out_dtype("int32").kernel(quadratic);
+  p.op("in_blocks(Tensor x) -> Tensor(out)").rule("... !c -> ... c").kernel(in_blocks);
+}
