@@ -68,7 +68,8 @@ def test_the_library_exports_exactly_the_functions_of_c_api_h(root, stage):
 
 
 def test_our_plugins_export_their_entry_alone_and_import_nothing_of_opdock(stage):
-    plugins = list((stage / "lib/opdock/plugins").glob("*.so"))
+    folder = stage / "lib/opdock"
+    plugins = [*folder.glob("plugins/*.so"), *folder.glob("communicators/*.so")]
     assert plugins
     for plugin in plugins:
         defined, undefined = (

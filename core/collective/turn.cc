@@ -24,7 +24,7 @@ bool Turn::compares(Device device) const {
          (world_.check_ == World::Check::on_cpu && device.is_cpu());
 }
 
-void Turn::call_roll(std::string_view note) const {
+void Turn::call_roll(std::span<const char> note) const {
   const OpdockRollCall roll_call{sizeof roll_call,
                                  group_.ranks_.data(),
                                  group_.ranks_.size(),

@@ -37,7 +37,7 @@ class Turn {
   }
 
  private:
-  void call_roll(std::string_view note) const;
+  void call_roll(std::span<const char> note) const;
   void abandon(const std::string& cause) const;
 
   Group& group_;

@@ -25,8 +25,8 @@ double timeout_from_environment() {
   const std::string_view given = variable("OPDOCK_COLLECTIVE_TIMEOUT");
   if (given.empty()) return default_timeout;
   double seconds = 0;
-  const char* end = given.data() + given.size();
-  require(std::from_chars(given.data(), end, seconds).ptr == end && seconds > 0,
+  const char* end = std::to_address(given.end());
+  require(std::from_chars(std::to_address(given.begin()), end, seconds).ptr == end && seconds > 0,
           "OPDOCK_COLLECTIVE_TIMEOUT is \"", given, "\", but must be a positive number of seconds");
   return seconds;
 }

@@ -1,5 +1,5 @@
-// The communicator of NVIDIA GPUs. It calls nothing newer than NCCL 2.14, as the process may have an
-// engine's own NCCL loaded already.
+// The communicator of NVIDIA GPUs. It calls nothing newer than NCCL 2.14, as the process may have
+// an engine's own NCCL loaded already.
 
 #include <nccl.h>
 #include <opdock/communicator.h>
@@ -63,14 +63,16 @@ OpdockError* connect(void* /*user*/, const OpdockHost* host, const OpdockConnect
   return catch_errors(host, [&] {
     const int gpu = connecting->device.index;
     const cuda::DeviceGuard guard(gpu);
-    auto group = std::make_unique<Group>(gpu, static_cast<int>(connecting->rank_count), Queue::of_gpu(gpu));
+    auto group =
+        std::make_unique<Group>(gpu, static_cast<int>(connecting->rank_count), Queue::of_gpu(gpu));
     ncclUniqueId id{};
     if (connecting->position == 0) group->check(ncclGetUniqueId(&id), "ncclGetUniqueId");
     detail::check(host, connecting->share(connecting->share_user, &id, sizeof id));
 
     const watchdog::Deadline deadline("ncclCommInitRank", connecting->timeout);
     ncclComm_t comm = nullptr;
-    group->check(ncclCommInitRank(&comm, group->size, id, connecting->position), "ncclCommInitRank");
+    group->check(ncclCommInitRank(&comm, group->size, id, connecting->position),
+                 "ncclCommInitRank");
     group->comm = comm;
     *result = group.release();
   });
@@ -103,11 +105,13 @@ void enqueue(const Group& group, const OpdockTransfer& transfer, cudaStream_t st
     case OPDOCK_COLLECTIVE_ALL_REDUCE:
       return group.check(ncclAllReduce(from, to, count, type, op, comm, stream), "ncclAllReduce");
     case OPDOCK_COLLECTIVE_REDUCE_SCATTER:
-      return group.check(ncclReduceScatter(from, to, count, type, op, comm, stream), "ncclReduceScatter");
+      return group.check(ncclReduceScatter(from, to, count, type, op, comm, stream),
+                         "ncclReduceScatter");
     case OPDOCK_COLLECTIVE_ALL_GATHER:
       return group.check(ncclAllGather(from, to, count, type, comm, stream), "ncclAllGather");
     case OPDOCK_COLLECTIVE_BROADCAST:
-      return group.check(ncclBroadcast(from, to, count, type, transfer.root, comm, stream), "ncclBroadcast");
+      return group.check(ncclBroadcast(from, to, count, type, transfer.root, comm, stream),
+                         "ncclBroadcast");
     case OPDOCK_COLLECTIVE_ALL_TO_ALL:
       return all_to_all(group, transfer, stream);
     default:

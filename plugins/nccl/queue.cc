@@ -18,7 +18,8 @@ struct Queues {
 
 Queues& queues() {
   static auto* const all = [] {
-    // Other ranks still need this one's share. CUDA has started by now, so this runs before it ends.
+    // Other ranks still need this one's share. CUDA has started by now, so this runs before it
+    // ends.
     std::atexit([] {
       if (getpid() != queues().process) return;
       for (auto& [index, queue] : queues().by_gpu) queue.wait_until_empty();
@@ -102,10 +103,12 @@ void Queue::look(double seconds) {
   ncclResult_t state = ncclSuccess;
   if (ncclCommGetAsyncError(oldest.comm, &state) == ncclSuccess && state != ncclSuccess &&
       state != ncclInProgress) {
-    watchdog::end_process(text("a collective on GPU ", index_, " has failed: ", describe(state, oldest.comm)));
+    watchdog::end_process(
+        text("a collective on GPU ", index_, " has failed: ", describe(state, oldest.comm)));
   }
   if (oldest.waited >= oldest.timeout) {
-    watchdog::end_process(text("a collective on GPU ", index_, " has not ended within the time limit of ", oldest.timeout,
+    watchdog::end_process(text("a collective on GPU ", index_,
+                               " has not ended within the time limit of ", oldest.timeout,
                                " s; another rank may be dead, stopped, or in another collective"));
   }
   oldest.waited += seconds;

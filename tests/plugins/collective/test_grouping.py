@@ -28,7 +28,7 @@ def test_the_outside_cases_of_groupings(shared):
             ReplicaGrouping(assignment=case["assignment"], replicas=case["replicas"])
 
 
-@pytest.mark.parametrize(("outer", "size", "stride"), itertools.product([1, 2, 3], repeat=3))
+@pytest.mark.parametrize(("outer", "size", "stride"), [*itertools.product([1, 2, 3], repeat=3)])
 def test_a_stride_groups_the_middle_axis_of_a_grid_of_ranks(outer, size, stride):
     grid = np.arange(outer * size * stride).reshape(outer, size, stride)
     groups = grid.swapaxes(1, 2).reshape(-1, size)

@@ -67,7 +67,7 @@ def test_element_wise_ops_and_their_gradients_pass_the_mark_on():
 
 def test_other_ops_give_ordinary_tensors():
     t = marked()
-    results = [ops.softmax(t), ops.sum(t), ops.reshape(t, [3, 1]), ops.concat([t, t])]
+    results = [ops.softmax(t, 0), ops.sum(t), ops.reshape(t, [3, 1]), ops.concat([t, t])]
     results += [ops.add(t, np.ones((2, 3), np.float32))]
     assert {result.replica_sharding for result in results} == {None}
 

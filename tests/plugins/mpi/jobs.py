@@ -17,7 +17,9 @@ X = np.ones(4)
 
 
 def say(text):
-    os.write(1, f"{os.environ['OMPI_COMM_WORLD_RANK']}: {text!s}".replace("\n", "|").encode() + b"\n")
+    os.write(
+        1, f"{os.environ['OMPI_COMM_WORLD_RANK']}: {text!s}".replace("\n", "|").encode() + b"\n"
+    )
 
 
 def attempt(**keywords):

@@ -110,9 +110,10 @@ def test_a_lone_process_loads_no_mpi_and_loading_the_plugin_starts_nothing(stage
 
 def test_one_of_several_processes_is_never_taken_for_a_world_of_one(stage, tmp_path):
     (tmp_path / "lib").mkdir()
+    library = shutil.copy(stage / "lib/libopdock.so", tmp_path / "lib")
     code = f"""if True:
         from ctypes import CDLL, byref, c_char_p, c_void_p
-        opdock, runtime = CDLL({shutil.copy(stage / "lib/libopdock.so", tmp_path / "lib")!r}), c_void_p()
+        opdock, runtime = CDLL({library!r}), c_void_p()
         opdock.opdock_world_join.restype = c_void_p
         opdock.opdock_error_message.restype = c_char_p
         opdock.opdock_runtime_create(None, byref(runtime))
