@@ -22,6 +22,7 @@ NAME = "opdock-gpu"
 SOURCES = [
     "pyproject.toml",
     "tests/gpu",
+    "tests/collective_cases.py",
     "tests/conftest.py",
     "tests/ranks.py",
     "tests/benchmarks/harness",

@@ -13,7 +13,7 @@ import pytest
 FOLDER = Path(__file__).resolve().parents[2] / "gpu"
 
 
-@pytest.mark.parametrize("tests", ["kernels", "test_device.py", "test_streams.py"])
+@pytest.mark.parametrize("tests", ["kernels", "test_device.py", "test_nccl.py", "test_streams.py"])
 def test_on_the_emulated_gpu(stage, tests):
     emulator = stage.parent / "emulated"
     if not (emulator / "plugins/cuda.so").exists():

@@ -109,6 +109,13 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::scoped_lock lock(machine().mutex);
+  if (event->capture != nullptr) return spoil(event->capture);
+  const bool is_reached = event->stream == nullptr || event->stream->started >= event->position;
+  return is_reached ? cudaSuccess : cudaErrorNotReady;
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
   const std::scoped_lock lock(machine().mutex);
   CUstream_st& stream = stream_at(handle);
