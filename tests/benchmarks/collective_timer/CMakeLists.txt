@@ -1,0 +1,8 @@
+if(NOT TARGET mpi)
+  return()
+endif()
+find_package(MPI REQUIRED QUIET COMPONENTS C)
+add_executable(collective_timer EXCLUDE_FROM_ALL collective_timer.cc)
+target_compile_definitions(collective_timer PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_libraries(collective_timer PRIVATE opdock MPI::MPI_C)
+add_dependencies(benchmarks collective_timer)
