@@ -36,6 +36,7 @@ class DistributedCall {
 
   void run() {
     std::vector<Sharding> given;
+    given.reserve(inputs_.size());
     for (const Placed& input : inputs_) given.push_back(input.sharding);
     sharding_ = merge(rule_, mesh_->grid, given);
     if (mesh_->is_strict.load(std::memory_order_relaxed)) refuse_gathers();

@@ -1,4 +1,4 @@
-"""What a distributed tensor adds to small calls, beside PyTorch's DTensor, on a mesh of one rank."""
+"""The time of small sharded calls, beside PyTorch's DTensor, on a mesh of one rank."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

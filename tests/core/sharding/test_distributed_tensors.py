@@ -218,7 +218,10 @@ def test_shard_copies_and_from_local_shares(alone):
         (lambda mesh: ops.scale(X, dist.shard(np.array(2), mesh)), "it is distributed"),
         (lambda mesh: ops.relu(dist.shard(X, mesh), out=X[:2].copy()), "the given tensor is"),
         (lambda mesh: ops.matmul(dist.shard(X, mesh), X), "^matmul: axis 0 of y"),
-        (lambda mesh: ops.embedding(np.array(4), dist.shard(X, mesh, [0, -1])), "^embedding: index"),
+        (
+            lambda mesh: ops.embedding(np.array(4), dist.shard(X, mesh, [0, -1])),
+            "^embedding: index",
+        ),
     ],
 )
 def test_bad_input_gets_an_error_that_names_the_cause(alone, make, message):

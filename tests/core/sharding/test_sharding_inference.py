@@ -168,7 +168,9 @@ def test_an_update_takes_from_both_sides_and_then_changes_nothing():
         free = [dim for dim in range(3) if dim not in dims and draw.random() < 0.3]
         return Spec(shape, dims, dict.fromkeys(free, "sum"))
 
-    first = sharding.update(ops.add, [2, 2], [Spec([4, 4], [0, -1]), PLAIN], [Spec([4, 4], [-1, 1])])
+    first = sharding.update(
+        ops.add, [2, 2], [Spec([4, 4], [0, -1]), PLAIN], [Spec([4, 4], [-1, 1])]
+    )
     assert first.changed
     assert mappings(first.inputs + first.outputs) == [[0, 1]] * 3
     for _ in range(200):
