@@ -63,7 +63,7 @@ def assemble(build, folder):
 
 def without_other_writers(entry):
     """The loader refuses a plugin that other users can write to."""
-    return entry.replace(mode=entry.mode & ~0o022, uid=0, gid=0, uname="", gname="")
+    return entry.replace(mode=entry.mode & ~0o022, uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main():
