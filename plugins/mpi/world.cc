@@ -83,12 +83,14 @@ void World::call_roll(const OpdockRollCall& roll_call) {
         note_.copy(place, note_.size());
         continue;
       }
-      check(MPI_Isend(note_.data(), static_cast<int>(note_.size()), MPI_BYTE, other, note_tag,
-                      comm_, &requests_[2 + 2 * i]),
-            "MPI_Isend");
+      // The receive comes first. In the other order, an exchange of 1 MiB that follows the roll
+      // call takes a quarter longer on Open MPI's shared memory.
       check(MPI_Irecv(place, static_cast<int>(roll_call.capacity), MPI_BYTE, other, note_tag, comm_,
                       &requests_[1 + 2 * i]),
             "MPI_Irecv");
+      check(MPI_Isend(note_.data(), static_cast<int>(note_.size()), MPI_BYTE, other, note_tag,
+                      comm_, &requests_[2 + 2 * i]),
+            "MPI_Isend");
     }
     await_notes(roll_call);
   } catch (const Error&) {
