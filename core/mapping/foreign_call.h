@@ -8,10 +8,10 @@
 
 namespace opdock::core {
 
-// `op` is the one that the signature names. Errors start with the foreign op's name.
-void infer_foreign(const OpdockOp& op, const OpdockKernelSignature& signature,
+// `handle` is the op that the signature names. Errors start with the foreign op's name.
+void infer_foreign(const OpdockOp& handle, const OpdockKernelSignature& signature,
                    const ForeignOp& foreign, const Symbols& symbols);
-void call_foreign(const OpdockOp& op, const OpdockKernelSignature& signature,
+void call_foreign(const OpdockOp& handle, const OpdockKernelSignature& signature,
                   const ForeignOp& foreign, const CallOptions& options);
 
 }  // namespace opdock::core

@@ -1,6 +1,7 @@
 #include "core/mapping/mapping.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "core/error.h"
 #include "core/host_table.h"
@@ -46,7 +47,7 @@ class Renaming {
   }
 
   OpdockArgumentSource source(std::string_view name) {
-    return {names_.copy(name).data(), OPDOCK_WHOLE_SLOT};
+    return {names_.emplace_back(name).c_str(), OPDOCK_WHOLE_SLOT};
   }
 
   // A backward op reads the forward's outputs, and writes gradients of its inputs.
@@ -75,7 +76,7 @@ class Renaming {
 
   const MappingManifest& mapping_;
   const ForeignOp& foreign_;
-  Arena names_;
+  std::deque<std::string> names_;
 };
 
 std::unique_ptr<OwnedSignature> call_function(const Mapping& mapping, const ForeignOp& foreign) {

@@ -104,7 +104,7 @@ class ForeignOp : public OpdockMappingContext {
   void read(nb::handle op) {
     version = to_int(op.attr("version"));
     for (const auto [key, value] : nb::cast<nb::dict>(op.attr("attributes"))) {
-      const std::string attribute_name = to_string(key, arena_);
+      std::string attribute_name = to_string(key, arena_);
       blaming([&] { return attribute_name; },
               [&] { attributes_[attribute_name] = to_foreign_attribute(value, arena_); });
     }

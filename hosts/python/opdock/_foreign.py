@@ -1,4 +1,4 @@
-"""An op of another system, run or inferred through the argument mapping that a plugin has for it."""
+"""An op of another system, run or inferred through a plugin's argument mapping."""
 
 from __future__ import annotations
 

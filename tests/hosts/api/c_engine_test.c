@@ -45,7 +45,7 @@ static void release(void* user, void* memory, size_t size) {
   free(memory);
 }
 
-enum { THREADS = 3 };
+enum { threads_in_pool = 3 };
 
 typedef struct Task {
   void (*function)(void* user, int32_t index);
@@ -61,9 +61,9 @@ static void* run_task(void* raw) {
 
 /* Its `user` counts the tasks. */
 static void run_tasks(void* user, int32_t count, void (*function)(void*, int32_t), void* argument) {
-  Task tasks[THREADS];
-  pthread_t threads[THREADS];
-  EXPECT(count <= THREADS);
+  Task tasks[threads_in_pool];
+  pthread_t threads[threads_in_pool];
+  EXPECT(count <= threads_in_pool);
   for (int32_t i = 0; i < count; ++i) {
     tasks[i] = (Task){function, argument, i};
     EXPECT(pthread_create(&threads[i], NULL, run_task, &tasks[i]) == 0);
@@ -79,7 +79,7 @@ struct OpdockVariable {
   OpdockMetaTensor inferred;
 };
 
-enum { MOST = 3 };
+enum { most = 3 };
 
 /* An ONNX node, or an op with the names of opdock's schema. */
 typedef struct Node {
@@ -87,9 +87,9 @@ typedef struct Node {
   const char* type;
   struct {
     const char* name;
-    OpdockVariable variables[MOST];
+    OpdockVariable variables[most];
     size_t size;
-  } inputs[MOST], outputs[2];
+  } inputs[most], outputs[2];
   const char* attribute_name;
   OpdockValue attribute;
 } Node;
@@ -100,7 +100,7 @@ static bool is_named(const char* name, const char* wanted) {
 
 static size_t input_size(void* user, const char* slot) {
   const Node* node = user;
-  for (int i = 0; i < MOST; ++i) {
+  for (int i = 0; i < most; ++i) {
     if (is_named(node->inputs[i].name, slot)) return node->inputs[i].size;
   }
   return 0;
@@ -182,8 +182,8 @@ static OpdockError* run_node(OpdockRuntime* runtime, Node* node, const OpdockCal
 /* Gives how many there were. */
 static int release_outputs(Node* node) {
   int count = 0;
-  for (int i = 0; i < 2 * MOST; ++i) {
-    const OpdockTensor** tensor = &node->outputs[i / MOST].variables[i % MOST].tensor;
+  for (int i = 0; i < 2 * most; ++i) {
+    const OpdockTensor** tensor = &node->outputs[i / most].variables[i % most].tensor;
     count += *tensor != NULL;
     opdock_tensor_release(*tensor);
     *tensor = NULL;
@@ -193,13 +193,13 @@ static int release_outputs(Node* node) {
 
 /* ---- The tests ------------------------------------------------------------------------------ */
 
-enum { SIZE = 96 };
+enum { side = 96 };
 
-static float ones[SIZE * SIZE];
-static int64_t indices[SIZE * SIZE];
-static const int64_t square[] = {SIZE, SIZE};
-static const int64_t by_rows[] = {SIZE, 1};
-static const int64_t by_columns[] = {1, SIZE};
+static float ones[side * side];
+static int64_t indices[side * side];
+static const int64_t square[] = {side, side};
+static const int64_t by_rows[] = {side, 1};
+static const int64_t by_columns[] = {1, side};
 
 static OpdockTensor tensor_of(void* data, uint8_t code, uint8_t bits, int32_t rank,
                               const int64_t* strides) {
@@ -265,16 +265,14 @@ static void run_all(OpdockRuntime* runtime, Heap* heap, const OpdockCallOptions*
         {{"output", .size = 1}},
         "equation",
         chain},
-       SIZE * SIZE,
+       side * side,
        2},
       /* A copy of an input that has strides. */
-      {{"onnx", "Softmax", {{"input", {{&turned}}, 1}}, {{"output", .size = 1}}}, 1.0F / SIZE, 2},
+      {{"onnx", "Softmax", {{"input", {{&turned}}, 1}}, {{"output", .size = 1}}}, 1.0F / side, 2},
       /* A conversion to another dtype. */
       {{"", "add", {{"x", {{&x}}, 1}, {"y", {{&integers}}, 1}}, {{"out", .size = 1}}}, 1, 2},
       /* A kernel that calls other ops. */
-      {{"onnx", "ReduceMean", {{"input", {{&ids}}, 1}}, {{"output", .size = 1}}},
-       (SIZE - 1) / 2,
-       2},
+      {{"onnx", "ReduceMean", {{"input", {{&ids}}, 1}}, {{"output", .size = 1}}}, 47, 2},
       /* Outputs whose sizes the kernel finds. */
       {{"", "nonzero", {{"condition", {{&ids}}, 1}}, {{"out", .size = 1}}}, 1, 1},
       {{"",
@@ -294,8 +292,8 @@ static void run_all(OpdockRuntime* runtime, Heap* heap, const OpdockCallOptions*
 
 /* Its arguments are plugin files. */
 int main(int argc, char** argv) {
-  for (int i = 0; i < SIZE * SIZE; ++i) ones[i] = 1;
-  for (int i = 0; i < SIZE; ++i) indices[i] = i;
+  for (int i = 0; i < side * side; ++i) ones[i] = 1;
+  for (int i = 0; i < side; ++i) indices[i] = i;
 
   /* The first of each serves the runtime, and the second is lent to calls. */
   Heap heaps[2] = {0};
@@ -304,7 +302,7 @@ int main(int argc, char** argv) {
   OpdockThreadPool pools[2];
   for (int i = 0; i < 2; ++i) {
     allocators[i] = (OpdockAllocator){sizeof *allocators, &heaps[i], allocate, release, {0, 0}};
-    pools[i] = (OpdockThreadPool){sizeof *pools, &tasks[i], THREADS, run_tasks};
+    pools[i] = (OpdockThreadPool){sizeof *pools, &tasks[i], threads_in_pool, run_tasks};
   }
   const OpdockRuntimeOptions options = {.struct_size = sizeof options,
                                         .flags = OPDOCK_RUNTIME_ISOLATED,

@@ -229,6 +229,11 @@ def test_inputs_go_by_name_or_in_order_and_empty_names_are_left_out():
         run_node(node, [Meta((2,), "float32")])
 
 
+def test_numpy_scalars_are_inputs_too():
+    node = make_node("Sub", ["a", "b"], ["c"])
+    assert run_node(node, [np.float32(5), np.float32(2)]) == [3]
+
+
 def test_symbols_pass_through_a_node():
     x = Meta(("batch", 3, 4), "float32")
     reshape = make_node("Reshape", ["x", "shape"], ["y"])

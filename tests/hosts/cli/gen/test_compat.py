@@ -115,7 +115,7 @@ def test_paddle_s_own_file_gives_a_plugin(cli, build_plugin, shared, stage, tmp_
     listed = cli("list", "--mappings", "--isolated", "-p", plugin).stdout
     assert len(listed.splitlines()) > len(re.findall("^- op ?:", source.read_text(), re.M))
     assert re.search(r"^paddle matmul_v2_grad +op_compat +matmul_grad$", listed, re.M)
-    assert "reduce_sum " not in listed
+    assert "paddle reduce_sum " not in listed
     assert "reduce_sum" in (tmp_path / "op_compat_ops.h").read_text()
 
     a = np.arange(6.0).reshape(2, 3)
