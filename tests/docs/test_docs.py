@@ -6,6 +6,8 @@ A comment before a block of code names the file that it is a region of:
 """
 
 import re
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -45,3 +47,9 @@ def test_relative_links_lead_to_files(page):
     prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_op_reference_is_what_its_script_writes_today():
+    written = subprocess.check_output([sys.executable, ROOT / "tests/docs/op_reference.py"])
+    assert "### `einsum`" in written.decode()
+    assert written.decode() == (ROOT / "docs/op-reference.md").read_text()
