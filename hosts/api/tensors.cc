@@ -1,6 +1,5 @@
 // c_api.h: tensors.
 
-#include <opdock/c_api/streams.h>
 
 #include <array>
 

@@ -1,6 +1,5 @@
 #include "hosts/python/native/tensor_handle.h"
 
-#include <opdock/c_api/streams.h>
 
 #include <vector>
 

@@ -8,7 +8,7 @@
 #ifndef OPDOCK_C_API_COLLECTIVES_H_
 #define OPDOCK_C_API_COLLECTIVES_H_
 
-#include <opdock/c_api.h>
+#include <opdock/c_api/runtime.h>
 
 #ifdef __cplusplus
 extern "C" {

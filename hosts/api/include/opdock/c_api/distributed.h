@@ -9,7 +9,7 @@
 #ifndef OPDOCK_C_API_DISTRIBUTED_H_
 #define OPDOCK_C_API_DISTRIBUTED_H_
 
-#include <opdock/c_api.h>
+#include <opdock/c_api/tensors.h>
 #include <opdock/c_api/sharding.h>
 
 #ifdef __cplusplus

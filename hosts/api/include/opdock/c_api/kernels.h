@@ -2,7 +2,7 @@
 #ifndef OPDOCK_C_API_KERNELS_H_
 #define OPDOCK_C_API_KERNELS_H_
 
-#include <opdock/c_api.h>
+#include <opdock/c_api/calls.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -3,7 +3,7 @@
 #ifndef OPDOCK_C_API_MAPPING_H_
 #define OPDOCK_C_API_MAPPING_H_
 
-#include <opdock/c_api.h>
+#include <opdock/c_api/calls.h>
 #include <opdock/ext/mappings.h>
 
 #ifdef __cplusplus

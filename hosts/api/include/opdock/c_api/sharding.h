@@ -7,7 +7,7 @@
 #ifndef OPDOCK_C_API_SHARDING_H_
 #define OPDOCK_C_API_SHARDING_H_
 
-#include <opdock/c_api.h>
+#include <opdock/c_api/calls.h>
 
 #ifdef __cplusplus
 extern "C" {
