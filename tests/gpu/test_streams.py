@@ -254,3 +254,37 @@ def test_a_copy_that_a_graph_cannot_hold_is_refused_and_spoils_nothing(ops, side
         ops.add_(x, x)
     launch()
     assert side.peek(x) == {2}
+
+
+def test_a_graph_replays_products_sums_and_lookups(ops, runtime, side, filled):
+    x, ones = filled(1), ops.full([64, 64], 1, place="cuda")
+    tokens = opdock.Tensor(np.arange(SIZE) % 64).to("cuda", runtime=runtime)
+    ones, tokens = Array(ones), Array(tokens)
+    with side.capture() as launch:
+        ops.add_(x, 1.0)
+        table = ops.reshape(x, [64, 64])
+        rows = ops.fused_linear(ops.embedding(tokens, table), ones, ops.mean(table, [0]))
+        sums = ops.reshape(ops.embedding_grad(tokens, table, rows), [SIZE])
+        weights = ops.softmax(ops.layer_norm(x, None, None, begin_norm_axis=0), 0)
+    for value in (2, 3):
+        launch()
+        assert (side.peek(sums), side.peek(weights)) == ({64 * 65 * value}, {1 / SIZE})
+
+
+def test_a_graph_keeps_the_offsets_of_sequences(ops, side, filled):
+    with side:
+        x = opdock.Tensor(ops.tile(filled(1), [2]), lod=[list(range(0, 2 * SIZE + 1, 2))])
+    with side.capture() as launch:
+        sums = ops.sequence_pool(x, pooltype="SUM")
+    launch()
+    assert side.peek(sums) == {2}
+
+
+def test_a_size_that_depends_on_data_is_refused_and_spoils_nothing(ops, side, filled):
+    x = filled(1)
+    with side.capture() as launch:
+        with pytest.raises(opdock.Error, match="depends on data, so a CUDA graph can't capture"):
+            ops.nonzero(x)
+        ops.add_(x, x)
+    launch()
+    assert side.peek(x) == {2}

@@ -251,9 +251,10 @@ std::vector<GemmPlan> plan_gemms(const Contraction& step, const Arithmetic& arit
   return plans;
 }
 
-// Finding a result's place costs about as much as five terms.
-double sweep_seconds(const Contraction& step) {
-  const double terms = step.multiply_adds() + 5.0 * step.elements(&Axis::c);
+// Finding a result's place costs about as much as five terms, and a wide term as much as its words.
+double sweep_seconds(const Contraction& step, const Arithmetic& arithmetic) {
+  const double words = std::max(1.0, arithmetic.element_bytes / 4.0);
+  const double terms = words * step.multiply_adds() + 5.0 * step.elements(&Axis::c);
   return launch_seconds + terms / swept_terms_per_second;
 }
 

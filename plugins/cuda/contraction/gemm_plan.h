@@ -56,6 +56,6 @@ std::vector<GemmPlan> plan_gemms(const einsum::Contraction& step, const Arithmet
 
 // The estimate for a sweep, to compare with those of the plans. It wins for tiny matrices, which
 // leave most of a GEMM's tile empty.
-double sweep_seconds(const einsum::Contraction& step);
+double sweep_seconds(const einsum::Contraction& step, const Arithmetic& arithmetic);
 
 }  // namespace opdock::cuda

@@ -173,8 +173,9 @@ Arithmetic arithmetic_of(const Target& target) {
 
 StepPointer try_gemm(Contraction step, const Target& target, Alignments alignments, Bias bias) {
   if (!target.dtype.is_complex()) step.conjugate_a = step.conjugate_b = false;
-  for (const GemmPlan& plan : plan_gemms(step, arithmetic_of(target))) {
-    if (plan.seconds > sweep_seconds(step)) break;
+  const Arithmetic arithmetic = arithmetic_of(target);
+  for (const GemmPlan& plan : plan_gemms(step, arithmetic)) {
+    if (plan.seconds > sweep_seconds(step, arithmetic)) break;
     const bool suits_bias = bias.data != nullptr && !plan.copy_c && plan.gemm.m == bias.size;
     for (const bool adds_bias : {true, false}) {
       if (adds_bias && !suits_bias) continue;

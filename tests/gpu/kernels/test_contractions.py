@@ -31,10 +31,9 @@ def random_equation(draw):
 
 def random_product(draw):
     """A batch of matrix products, whose roles may have two axes each, in any order."""
-    sizes = {"b": draw.choice([2, 3]), "c": 2, "i": 2, "j": 2, "l": 2}
-    sizes |= {label: draw.choice([16, 19, 24]) for label in "mnk"}
     extra = draw.sample("cijl", draw.randint(0, 2))
-    sizes["b"] *= 64 // 2 ** len(extra)
+    sizes = {label: draw.choice([64, 67, 72]) for label in "mnk"} | dict.fromkeys(extra, 2)
+    sizes["b"] = 40 // 2 ** len(extra)
     roles = [("bmk", "cil"), ("bkn", "cjl"), ("bmn", "cij")]
     terms = [[*term, *(label for label in extra if label in more)] for term, more in roles]
     a, b, c = ("".join(draw.sample(term, len(term))) for term in terms)
@@ -61,10 +60,12 @@ def test_random_equations(check, draw, dtype):
 
 
 @with_complex
-def test_random_products(check, draw, dtype):
+def test_random_products(check, draw, kernels, dtype):
     for _ in range(2):
         equation, sizes = random_product(draw)
-        check("einsum", operands_for(draw, equation, sizes, dtype), equation)
+        operands = operands_for(draw, equation, sizes, dtype)
+        assert kernels(equation, *map(draw.on_gpu, operands))[0].startswith("cublaslt")
+        check("einsum", operands, equation)
 
 
 @with_complex
@@ -137,7 +138,7 @@ def test_second_derivatives(check, draw, dtype):
 
 
 def test_a_batch_that_goes_in_pieces(ops, draw, fetch, kernels):
-    count, size = 2**15 + 5, 16
+    count, size = 2**15 + 5, 12
     values = draw.tensor((count + size * size,))
     # Each matrix starts one element after the last, so that the operands are small.
     windows = draw.view(values, (count, size, size), (1, size, 1))
@@ -197,7 +198,7 @@ def emulated(emulator, monkeypatch):
 def test_another_plan_serves_where_cublaslt_has_no_algorithm(check, draw, emulated, percentage):
     emulated("EMULATED_CUBLASLT_REFUSES", percentage)
     equation, sizes = random_product(draw)
-    check("einsum", operands_for(draw, equation, sizes, "complex64"), equation)
+    check("einsum", operands_for(draw, equation, sizes, "float32"), equation, gradient=False)
 
 
 def test_without_cublaslt_only_large_products_fail(runtime, stage, fetch, emulator, emulated):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import opdock
+from opdock import sharding
 
 
 def indices(draw, shape, height):
@@ -36,6 +37,21 @@ def test_selected_rows_come_in_the_order_of_the_indices(ops, runtime, draw):
     weight, seed = (ops.full([5, 3], 1, place="cuda") for _ in range(2))
     gradient = ops.embedding_grad(x, weight, seed, 2, True).to("cpu", runtime=runtime)
     assert gradient.rows.numpy().tolist() == [4, 1, 4, 0]
+
+
+@pytest.mark.parametrize("rank", range(3))
+def test_a_rank_with_a_slice_of_the_vocabulary(ops, runtime, draw, assert_close, rank):
+    x, seed = opdock.Tensor(indices(draw, (40,), 10)), draw.tensor((40, 4))
+    specs = [sharding.Spec([40]), sharding.Spec([10, 4], [0, -1]), sharding.Spec([40, 4])]
+    rows = specs[1].slices([3], rank)[0]
+    parts = [x, draw.tensor((rows.stop - rows.start, 4)), seed]
+    on_gpu = [part.to("cuda", runtime=runtime) for part in parts]
+    for op, count in [(ops.embedding, 2), (ops.embedding_grad, 3)]:
+        found, wanted = (
+            sharding.run_shard(op, [3], rank, specs[:count], arrays[:count], padding_idx=5)
+            for arrays in (on_gpu, parts)
+        )
+        assert_close(found, wanted)
 
 
 @pytest.mark.parametrize("index", [-1, 5, 2**40])
