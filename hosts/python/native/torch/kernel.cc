@@ -106,7 +106,8 @@ class Call {
     const Span<Value> args = allocate<Value>(signature_.args.size());
     for (size_t i = 0; i < args.size(); ++i) {
       try {
-        args[i] = read(signature_.args[i], stack_[i]);
+        // In place, as copying a value just after it is written stalls the CPU.
+        new (&args[i]) Value(read(signature_.args[i], stack_[i]));
       } catch (const Error& error) {
         rethrow_about(signature_.args[i].name, error);
       }

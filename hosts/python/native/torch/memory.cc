@@ -49,8 +49,10 @@ void describe(TensorObject* tensor, bool is_written, OpdockTensor& description) 
     fail(ErrorCode::unimplemented, "only a strided tensor can be passed; call its to_dense()");
   }
   description.struct_size = sizeof description;
-  description.device =
-      from_torch_device(get(shim.device_type, tensor), get(shim.device_index, tensor));
+  const int32_t device = get(shim.device_type, tensor);
+  description.device = device == shim.cpu
+                           ? Device::cpu()
+                           : from_torch_device(device, get(shim.device_index, tensor));
   description.dtype = from_torch_dtype(get(shim.dtype, tensor));
   description.rank = static_cast<int32_t>(get(shim.rank, tensor));
   description.shape = get(shim.sizes, tensor);
@@ -92,7 +94,8 @@ void Memory::release(void* data) {
 
 OwnedTensor Memory::take(const OpdockTensor& output, OpdockRuntime* runtime, void* stream) {
   if (output.kind != OPDOCK_KIND_DENSE) {
-    fail(ErrorCode::unimplemented, "it is selected rows, but opdock.torch gives only dense tensors");
+    fail(ErrorCode::unimplemented,
+         "it is selected rows, but opdock.torch gives only dense tensors");
   }
   const TensorView tensor(&output);
   const auto block = std::ranges::find(blocks_, output.data, &Block::data);

@@ -117,6 +117,8 @@ void find_shim() {
   shim = found;
 }
 
+void fail_in_torch() { fail(ErrorCode::failed, "PyTorch has refused a call of its C interface"); }
+
 DType from_torch_dtype(int32_t dtype) {
   for (const auto& [ours, theirs] : shim.dtypes) {
     if (theirs == dtype) return ours;

@@ -84,8 +84,10 @@ void find_shim();
 void* find_function(const char* library, const char* name);
 
 // Torch logs the cause of a failure, and does not pass it on.
+[[noreturn]] void fail_in_torch();
+
 inline void require_ok(Status status) {
-  if (status != 0) fail(ErrorCode::failed, "PyTorch has refused a call of its C interface");
+  if (status != 0) fail_in_torch();
 }
 
 // What a function of the shim writes through its last argument.

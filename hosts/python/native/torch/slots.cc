@@ -88,8 +88,8 @@ class SlotHandle {
     Slot& slot = slots[index_];
     bind(op);
     slot.signature = signature.release();
-    require_ok(shim.open_library(name_space, "CompositeExplicitAutograd", "opdock", 0,
-                                 &slot.library));
+    require_ok(
+        shim.open_library(name_space, "CompositeExplicitAutograd", "opdock", 0, &slot.library));
     require_ok(shim.add_kernel(slot.library, name, kernels[index_], shim_version));
   }
 

@@ -47,11 +47,22 @@ def _zeros(outline: Outline, like: torch.Tensor) -> torch.Tensor:
     return like.new_zeros((), dtype=dtype, device=device).expand(shape)
 
 
+def _padded(gradient: Any, outline: Any, like: torch.Tensor) -> Any:
+    if isinstance(outline, list):
+        return [_padded(*pair, like) for pair in zip(gradient, outline, strict=True)]
+    return _zeros(outline, like) if gradient is None and outline else gradient
+
+
+def _is_absent(gradient: Any) -> bool:
+    return all(item is None for item in items(gradient))
+
+
 class Gradient:
     """The autograd Function of one version of an op.
 
     A call's `values` are its arguments and then its outputs. The node saves the tensors whose
-    elements the backward op reads, and keeps the attributes and the outlines of some others.
+    elements the backward op reads, and keeps the attributes and the outlines of some others. In the
+    backward pass, the outputs' gradients and the backward op's own defaults follow them.
     """
 
     def __init__(self, op: Operator) -> None:
@@ -59,24 +70,56 @@ class Gradient:
         self._info = info = op.original.info._replace(name=op.info.name)
         self._plan = plan = Plan(op.original.handle) if info.backward else None
         sources = plan.sources if plan else []
+        fields = info.args + info.outputs
         self._first_output = first = len(info.args)
-        self._fields = fields = info.args + info.outputs
+        starts = {FROM_ARG: 0, FROM_OUTPUT: first, FROM_OUTPUT_GRAD: len(fields)}
+        starts[FROM_DEFAULT] = len(fields) + len(info.outputs)
 
+        # Positions among the values.
         self._inputs = [i for i, arg in enumerate(info.args) if arg.is_tensor]
         self._tensors = [i for i, field in enumerate(fields) if field.is_tensor]
-        self._read = [self._position(*source) for source in (plan.read if plan else [])]
-        self._taken = {index for kind, index, _ in sources if kind == FROM_OUTPUT_GRAD}
-        lists = {i for i in self._tensors if fields[i].flags & LIST}
-        self._has_lists = bool(lists)
-        used = {self._position(*s[:2]) for s in sources if s[0] in (FROM_ARG, FROM_OUTPUT)}
-        # An only gradient is never missing, so no zeros need to stand for it.
-        padded = {first + i for i in self._taken if len(info.outputs) > 1}
-        self._outlined = lists | padded | ((used & {*self._tensors}) - {*self._read})
+        self._sources = [
+            starts[kind] + (i if kind == FROM_DEFAULT else index)
+            for i, (kind, index, _) in enumerate(sources)
+        ]
+        self._read = [starts[kind] + index for kind, index in (plan.read if plan else [])]
+        self._unread = [i for i in self._tensors if i in self._sources and i not in self._read]
+        self._attributes = {
+            i: default_of(arg)
+            for i, arg in enumerate(info.args)
+            if not arg.is_tensor and i in self._sources
+        }
+        self._defaults = [default_of(arg) for arg in (plan.backward_info.args if plan else ())]
+
+        # By the index of an output: whether the backward op can do without its gradient.
+        self._taken = {
+            i: is_optional for kind, i, is_optional in sources if kind == FROM_OUTPUT_GRAD
+        }
+        self._untaken = [i for i in range(len(info.outputs)) if i not in self._taken]
         self._dispensable = [
             index
             for kind, index, is_optional in sources
             if kind == FROM_OUTPUT and is_optional and info.outputs[index].flags & INTERMEDIATE
         ]
+
+        # Positions among the inputs. A second derivative leaves out gradients that are always zero.
+        self._targets = [self._inputs.index(arg) for arg in info.backward_outputs]
+        self._uncovered = [
+            position
+            for position, arg in enumerate(self._inputs)
+            if arg not in info.backward_outputs
+            and not (info.args[arg].flags & NO_DATA or (plan and info.flags & BACKWARD))
+        ]
+
+        lists = {i for i in self._tensors if fields[i].flags & LIST}
+        self._has_lists = bool(lists)
+        # An only gradient is never missing, so no zeros need to stand for it.
+        self._may_miss = bool(lists) or len(info.outputs) > 1
+        self._outlined = {
+            *lists,
+            *self._unread,
+            *(first + i for i in self._taken if self._may_miss),
+        }
 
         methods = {"forward": self._forward, "backward": self._backward, "jvp": self._refuse_jvp}
         name = info.name.title().replace("_", "").replace(".", "")
@@ -84,10 +127,7 @@ class Gradient:
             name, (torch.autograd.Function,), {k: staticmethod(m) for k, m in methods.items()}
         )
         # Function.apply only hands over to this, or else to functorch, which has had its turn.
-        self._apply = super(torch.autograd.Function, function).apply
-
-    def _position(self, kind: int, index: int) -> int:
-        return index if kind == FROM_ARG else self._first_output + index
+        self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def reads(self, arg: int) -> bool:
         return arg in self._read
@@ -151,75 +191,60 @@ class Gradient:
         )
 
     def _backward(self, ctx: Any, *flat_gradients: Any) -> tuple[Any, ...]:
-        values = ctx.values
-        inputs = [values[i] for i in self._inputs]
-        found = dict.fromkeys(self._inputs)
-        some = next((gradient for gradient in flat_gradients if gradient is not None), None)
-        if some is not None:
-            gradients = regroup(flat_gradients, values[self._first_output :])
-            needed = dict(zip(self._inputs, regroup(ctx.needs_input_grad[2:], inputs), strict=True))
-            self._check(gradients, needed)
-            found |= self._call_backward(ctx, gradients, needed, some)
-        results = (
-            [None] * len(value) if result is None and isinstance(value, list) else result
-            for value, result in zip(inputs, found.values(), strict=True)
-        )
-        return None, None, *flatten(results)
+        values, needed = ctx.values, ctx.needs_input_grad[2:]
+        for some in flat_gradients:
+            if some is not None:
+                break
+        else:
+            return (None,) * (2 + len(needed))
+        gradients, saved = list(flat_gradients), ctx.saved_tensors
+        if self._has_lists:
+            gradients = regroup(gradients, values[self._first_output :])
+            needed = regroup(needed, [values[i] for i in self._inputs])
+            saved = regroup(saved, [values[i] for i in self._read])
+        self._check(gradients, needed)
 
-    def _check(self, gradients: list[Any], needed: dict[int, Any]) -> None:
+        results = [[None] * len(need) if isinstance(need, list) else None for need in needed]
+        wanted = [needed[position] for position in self._targets]
+        if any(flatten(wanted) if self._has_lists else wanted):
+            found = self._op.backward.call(self._bind(values, saved, gradients, some), wanted)
+            for position, gradient in zip(self._targets, found, strict=True):
+                if needed[position]:
+                    results[position] = gradient
+        return None, None, *(flatten(results) if self._has_lists else results)
+
+    def _check(self, gradients: Sequence[Any], needed: Sequence[Any]) -> None:
         """Refuses to drop a gradient."""
-        info = self._info
-        current = self._op.gradient._plan
-        if self._plan and not (current and current.has_same_arguments(self._plan)):
+        info, current = self._info, self._op.gradient._plan
+        is_old = self._plan is not None and current is not self._plan
+        if is_old and not (current and self._plan and current.has_same_arguments(self._plan)):
             raise RuntimeError(f"{info.name}: a reload has changed its schema; call it again")
-        read = [i for i in needed if any(items(needed[i])) and not info.args[i].flags & NO_DATA]
-        if self._plan is None:
-            if read:
+        for position in self._uncovered:
+            if not any(items(needed[position])):
+                continue
+            if self._plan is None:
                 raise RuntimeError(f"{info.name}: it has no backward op, and so no gradient")
-            return
-        # A second derivative leaves out the gradients that are always zero, as relu's does.
-        for index in [] if info.flags & BACKWARD else read:
-            if index not in info.backward_outputs:
-                name = info.args[index].name
-                raise RuntimeError(f"{info.name}: {info.backward} gives no gradient for {name}")
-        for index, gradient in enumerate(gradients):
-            if index not in self._taken and any(item is not None for item in items(gradient)):
+            name = info.args[self._inputs[position]].name
+            raise RuntimeError(f"{info.name}: {info.backward} gives no gradient for {name}")
+        for index in self._untaken if self._plan else ():
+            if not _is_absent(gradients[index]):
                 name = info.outputs[index].name
                 raise RuntimeError(f"{info.name}: {info.backward} takes no gradient of {name}")
 
-    def _call_backward(
-        self, ctx: Any, gradients: list[Any], needed: dict[int, Any], some: torch.Tensor
-    ) -> dict[int, Any]:
-        """The gradients that are needed, by the index of their argument."""
-        targets = self._info.backward_outputs
-        wanted = [needed[index] for index in targets]
-        if self._plan is None or not any(flatten(wanted)):
-            return {}
-        values = ctx.values
-        saved = regroup(ctx.saved_tensors, [values[i] for i in self._read])
-        backward = self._op.backward
-
-        def padded(gradient: Any, outline: Any) -> Any:
-            if isinstance(outline, list):
-                return list(map(padded, gradient, outline))
-            return _zeros(outline, some) if gradient is None and outline else gradient
-
-        args = []
-        for (kind, index, is_optional), arg in zip(
-            self._plan.sources, self._plan.backward_info.args, strict=True
-        ):
-            position = self._position(kind, index)
-            if kind == FROM_DEFAULT:
-                args.append(default_of(arg))
-            elif kind == FROM_OUTPUT_GRAD:
-                gradient = gradients[index]
-                is_absent = is_optional and all(item is None for item in items(gradient))
-                args.append(None if is_absent else padded(gradient, values[position]))
-            elif position in self._read:
-                args.append(saved[self._read.index(position)])
-            elif arg.is_tensor:
-                args.append(each(lambda outline: _zeros(outline, some), values[position]))
-            else:
-                value = values[position]
-                args.append(default_of(self._fields[position]) if value is None else value)
-        return dict(zip(targets, backward.call(args, wanted), strict=True))
+    def _bind(
+        self, kept: list[Any], saved: Sequence[Any], gradients: list[Any], some: torch.Tensor
+    ) -> list[Any]:
+        """The arguments of the backward op."""
+        for index, is_optional in self._taken.items() if self._may_miss else ():
+            gradient, outline = gradients[index], kept[self._first_output + index]
+            is_left_out = is_optional and _is_absent(gradient)
+            gradients[index] = None if is_left_out else _padded(gradient, outline, some)
+        values = kept + gradients + self._defaults
+        for i, tensor in zip(self._read, saved, strict=True):
+            values[i] = tensor
+        for i in self._unread:
+            values[i] = each(lambda outline: _zeros(outline, some), values[i])
+        for i, default in self._attributes.items():
+            if values[i] is None:
+                values[i] = default
+        return [values[i] for i in self._sources]

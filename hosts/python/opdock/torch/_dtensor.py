@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from opdock._errors import Error
+from opdock._op import export
 from opdock._schema import LIST, pack
 from opdock.torch._fake import fixed
 from opdock.torch._signature import Form, Signature, written_args
@@ -49,11 +50,14 @@ def _dispatch(operator: Operator, signature: Signature, op: Any, given: Any, _: 
     mesh = _mesh_of(info.name, rule, tensors)
     kept = [tensor.index in written_args(info) for tensor in rule.inputs]
 
+    # A graph can't hold the offsets and weights that some shards need, nor can they be written to.
+    has_context = not any(kept) and all(_is_real(tensor) for tensor in tensors)
     choices: list[_Choice] = []
     for dim in range(mesh.ndim):
         now = [t.placements[dim] if isinstance(t, DTensor) else Replicate() for t in tensors]
         cost = functools.partial(_cost, rule, now, kept)
-        choice = min(_choices(rule, now, mesh, choices), key=cost)
+        found = _choices(rule, now, mesh, choices)
+        choice = min((c for c in found if _can_run(rule, [*choices, c], has_context)), key=cost)
         if cost(choice) == math.inf:
             raise RuntimeError(
                 f"{info.name}: it can't write in place to a tensor that is placed as "
@@ -63,27 +67,74 @@ def _dispatch(operator: Operator, signature: Signature, op: Any, given: Any, _: 
 
     # Autograd has recorded the whole call already.
     with torch.no_grad():
-        parts = iter(
+        parts = [
             _local_part(tensor, described, mesh, [choice.inputs[i] for choice in choices])
             for i, (tensor, described) in enumerate(zip(tensors, rule.inputs, strict=True))
-        )
-        local_args = [
-            each(lambda _: next(parts), value) if arg.is_tensor else value
-            for arg, value in zip(info.args, args, strict=True)
         ]
         present = {tensor.index for tensor in rule.outputs}
         masks = tuple(
-            mask if i in present or isinstance(mask, list) else False for i, mask in enumerate(masks)
+            m if i in present or isinstance(m, list) else False for i, m in enumerate(masks)
         )
-        results = unpack(op(*local_args, *masks), len(signature.returned))
 
-        layouts: list[Any] = [[] if output.flags & LIST else None for output in info.outputs]
-        for i, tensor in enumerate(rule.outputs):
-            layout = tensor.shape, [choice.outputs[i] for choice in choices]
-            layouts[tensor.index] = layout if tensor.item is None else [*layouts[tensor.index], layout]
-        pairs = zip(flatten(results), flatten(operator.select(signature, layouts, masks)), strict=True)
+        def returned(flat: Sequence[Any]) -> list[Any]:
+            """What this form returns of something for each of the rule's outputs."""
+            nested: list[Any] = [[] if output.flags & LIST else None for output in info.outputs]
+            for tensor, value in zip(rule.outputs, flat, strict=True):
+                is_item = tensor.item is not None
+                nested[tensor.index] = [*nested[tensor.index], value] if is_item else value
+            return list(operator.select(signature, nested, masks))
+
+        if _needs_context(rule, choices):
+            results = returned(_run_shard(rule, mesh, choices, parts))
+        else:
+            rest = iter(parts)
+            local_args = [
+                each(lambda _: next(rest), value) if arg.is_tensor else value
+                for arg, value in zip(info.args, args, strict=True)
+            ]
+            results = list(unpack(op(*local_args, *masks), len(signature.returned)))
+        layouts = [(t.shape, [c.outputs[i] for c in choices]) for i, t in enumerate(rule.outputs)]
+        pairs = zip(flatten(results), flatten(returned(layouts)), strict=True)
         wholes = [None if part is None else _whole(part, mesh, *layout) for part, layout in pairs]
         return pack(regroup(wholes, results))
+
+
+def _is_real(tensor: Any) -> bool:
+    local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+    return not (local.is_meta or torch._subclasses.fake_tensor.is_fake(local))
+
+
+def _needs_context(rule: Rule, choices: Sequence[_Choice]) -> bool:
+    return any(c.factor is not None and rule.factors[c.factor].needs_context for c in choices)
+
+
+def _can_run(rule: Rule, choices: Sequence[_Choice], has_context: bool) -> bool:
+    """opdock's own shards cut an axis only once."""
+    factors = [choice.factor for choice in choices if choice.factor is not None]
+    return not _needs_context(rule, choices) or (has_context and len({*factors}) == len(factors))
+
+
+def _run_shard(rule: Rule, mesh: Any, choices: Sequence[_Choice], parts: list[Any]) -> list[Any]:
+    """Runs this rank's part with its place in the whole, which a plain call would not know."""
+    from opdock.sharding._spec import Spec, encode
+
+    reducers = {theirs: ours for ours, theirs in _REDUCE_OPS.items()}
+    shardings = []
+    for i, tensor in enumerate(rule.inputs):
+        placed = list(enumerate(choice.inputs[i] for choice in choices))
+        dims = {placement.dim: dim for dim, placement in placed if placement.is_shard()}
+        partial = {dim: reducers[p.reduce_op] for dim, p in placed if p.is_partial()}
+        spec = Spec(tensor.shape, [dims.get(a, -1) for a in range(len(tensor.shape))], partial)
+        shardings.append(encode(spec, list(mesh.shape)))
+    rank = 0
+    for size, coordinate in zip(mesh.shape, mesh.get_coordinate(), strict=True):
+        rank = rank * size + coordinate
+    parts = [part.wait() if hasattr(part, "wait") else part for part in parts]
+    try:
+        results = rule._handle.run(list(mesh.shape), rank, shardings, parts)
+    except Error as error:
+        raise RuntimeError(str(error)) from None
+    return [export(result, parts[0]) for result in results]
 
 
 def _rule_of(operator: Operator, args: Sequence[Any]) -> Rule:
@@ -137,7 +188,7 @@ def _keep_partial(rule: Rule, group: Sequence[int], now: Sequence[Any]) -> _Choi
 def _split(rule: Rule, index: int, counts: Sequence[int]) -> _Choice | None:
     """Shards a factor, which is cut into each of `counts` parts in turn."""
     factor = rule.factors[index]
-    if factor.whole or factor.needs_context or (factor.even and factor.size % math.prod(counts)):
+    if factor.whole or (factor.even and factor.size % math.prod(counts)):
         return None
     smallest = factor.size
     for count in counts:
@@ -174,8 +225,10 @@ def _has_partial(choice: _Choice) -> bool:
 def _local_part(tensor: Any, described: RuleTensor, mesh: Any, placements: list[Any]) -> Any:
     if not isinstance(tensor, DTensor):
         return tensor
+    if list(tensor.placements) == placements:
+        return tensor.to_local()
     if described.needs_data:
-        return tensor.redistribute(mesh, placements).to_local()
+        return tensor.detach().redistribute(mesh, placements).to_local()
     shape, _ = compute_local_shape_and_global_offset(tensor.shape, mesh, placements)
     return tensor.to_local().new_empty(()).expand(shape)
 

@@ -25,7 +25,14 @@ def _broadcast(a: Any, b: Any) -> Any:
 
 
 # In the order of OPDOCK_DIM_*.
-_OPERATIONS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, _broadcast)
+_OPERATIONS = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.floordiv,
+    operator.mod,
+    _broadcast,
+)
 
 
 class _Sizes(SymbolCodes[torch.SymInt]):

@@ -1,4 +1,4 @@
-"""Under torch.onnx.export, turns each call into a node that opdock's ONNX Runtime library serves."""
+"""Under torch.onnx.export, makes each call a node that opdock serves in ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -48,6 +48,11 @@ def _emit(operator: Operator, signature: Signature, args: Any, masks: Any) -> An
         is_wanted = masks[index] is not False if masks else not output.flags & INTERMEDIATE
         if not is_wanted:
             inferred[index] = None
+        elif _fake.has_dynamic_size(inferred[index]):
+            raise RuntimeError(
+                f"{info.name}: it can't be exported to ONNX, as the size of {output.name} depends "
+                "on data"
+            )
     like = _fake.make_tensors(info, args, inferred)
     outputs = [
         (output.name, tensor)

@@ -65,7 +65,9 @@ class Operator:
         self.info = info = self.handle.describe()
         self._defaults = tuple(map(default_of, info.args))
         self._written = written_args(info)
-        vars(self).pop("gradient", None)
+        self._list_outputs = [i for i, output in enumerate(info.outputs) if output.flags & LIST]
+        for cached in ("gradient", "backward"):
+            vars(self).pop(cached, None)
         signatures = _signatures_of(info)
         definition = [(s.schema(), s.layout()) for s in signatures], info.flags & EFFECTFUL
         if definition != self._definition:
@@ -76,6 +78,8 @@ class Operator:
             except BaseException:
                 self._undefine()
                 raise
+            self._public = self.overloads[signatures[0].form]
+            self._masked = self.overloads.get(Form.MASKED)
         for slot in self._attached:
             slot.bind(self.handle)
 
@@ -85,11 +89,11 @@ class Operator:
 
     @property
     def original(self) -> Operator:
-        """The op whose `inplace` property has added this one, and whose gradient it has; or self."""
+        """The op whose `inplace` property added this one, and whose gradient it has; or self."""
         other = self._operators.get(self.info.name.removesuffix("_"), self)
         return other if "inplace" in dict(other.info.properties) else self
 
-    @property
+    @functools.cached_property
     def backward(self) -> Operator:
         backward = self._operators[str(self.original.info.backward)]
         if not backward.overloads:
@@ -115,20 +119,20 @@ class Operator:
 
     def call(self, args: Sequence[Any], wanted: Sequence[Any] | None = None) -> tuple[Any, ...]:
         """Returns all outputs and writes to no argument. What is not `wanted` may be None."""
-        overloads, outputs = self.overloads, self.info.outputs
         if self._written:
             return self._write(self._with_copies(args, self._written))
-        if Form.MASKED not in overloads:
-            public = overloads.get(Form.PLAIN) or overloads[Form.ALIASING]
-            return unpack(public(*args), len(outputs))
+        count = len(self.info.outputs)
+        if self._masked is None:
+            return unpack(self._public(*args), count)
+        masks = list(wanted or [True] * count)
+        if not self._list_outputs:
+            return unpack(self._masked(*args, *masks), count)
 
-        masks = list(wanted or [True] * len(outputs))
-        for index, output in enumerate(outputs):
-            if output.flags & LIST and not isinstance(masks[index], list):
-                masks[index] = []
-        results = list(unpack(overloads[Form.MASKED](*args, *masks), len(outputs)))
-        for index, mask in enumerate(masks):
-            if mask and isinstance(mask, list):
+        for index in self._list_outputs:
+            masks[index] = masks[index] if isinstance(masks[index], list) else []
+        results = list(unpack(self._masked(*args, *masks), count))
+        for index in self._list_outputs:
+            if mask := masks[index]:
                 rest = iter(results[index])
                 results[index] = [next(rest, None) if is_wanted else None for is_wanted in mask]
         return tuple(results)
@@ -154,7 +158,9 @@ class Operator:
                 ordered = torch._library.effects.EffectType.ORDERED
                 torch.library._register_effectful_op(op, ordered, lib=library)
 
-    def _declare(self, library: torch.library.Library, signature: Signature) -> torch._ops.OpOverload:
+    def _declare(
+        self, library: torch.library.Library, signature: Signature
+    ) -> torch._ops.OpOverload:
         namespace = getattr(torch.ops, signature.namespace)
         if hasattr(namespace, signature.name):
             raise ValueError(f"torch.ops.{signature.namespace}.{signature.name} exists already")

@@ -28,9 +28,8 @@ def _is_available() -> bool:
             "parameter": torch.nn.Parameter,
             "dtype": torch.dtype,
             "device": torch.device,
-            "has_function_mode": torch._C._is_torch_function_mode_enabled,
-            "backward_pass": torch._C._current_graph_task_id,
-            "forward_ad": torch.autograd.forward_ad,
+            "requires_grad": torch.Tensor.requires_grad,
+            "forward_ad": vars(torch.autograd.forward_ad),
         }
     except (AttributeError, RuntimeError):  # a version of torch that names them otherwise
         return False

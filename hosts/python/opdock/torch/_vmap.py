@@ -20,7 +20,9 @@ def loop(
     """Takes and returns what torch.library.register_vmap describes."""
     info = operator.info
     for index in written_args(info):
-        pairs = zip(items(args[index]), items(axes[index]), strict=True) if index < len(args) else []
+        pairs = (
+            zip(items(args[index]), items(axes[index]), strict=True) if index < len(args) else []
+        )
         if any(tensor is not None and axis is None for tensor, axis in pairs):
             name = info.args[index].name
             raise RuntimeError(f"{info.name}: under vmap it can't write to {name}, which is shared")

@@ -192,7 +192,9 @@ def test_reverse_mode_transforms_and_vmap_nest(ops, x):
         assert_close(transform(ours)(x, w), transform(theirs)(x, w))
     per_sample = [f.vmap(f.grad(g), (0, None))(batch, w) for g in (ours, theirs)]
     assert_close(*per_sample)
-    mapped = [f.grad(lambda b, g=g: f.vmap(g, (1, None))(b, w).sum())(batch.T) for g in (ours, theirs)]
+    mapped = [
+        f.grad(lambda b, g=g: f.vmap(g, (1, None))(b, w).sum())(batch.T) for g in (ours, theirs)
+    ]
     assert_close(*mapped)
 
 

@@ -50,8 +50,23 @@ def test_all_attribute_types_arrive_exactly(ops):
 
 @pytest.mark.parametrize(
     "name",
-    "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 "
-    "complex64 complex128".split(),
+    [
+        "bool",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint8",
+        "uint16",
+        "uint32",
+        "uint64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+        "complex128",
+    ],
 )
 def test_each_dtype_keeps_its_values(ops, name):
     x = torch.tensor([0, 1, 100]).to(getattr(torch, name))
@@ -110,7 +125,10 @@ def test_a_view_shares_memory_where_strides_allow(ops):
         (lambda o, x: o.opdock.relu(None), "^relu: .*x"),
         (lambda o, x: o.opdock.relu(x.to_sparse()), "^relu: x: only a strided tensor"),
         (lambda o, x: o.opdock.relu(x.to(torch.float8_e5m2)), "^relu: x: opdock has no such dtype"),
-        (lambda o, x: o.opdock.full([1], 0, None, torch.device("xpu")), "place: .* no other device"),
+        (
+            lambda o, x: o.opdock.full([1], 0, None, torch.device("xpu")),
+            "place: .* no other device",
+        ),
         (lambda o, x: o.probe.first_row(x.double()), "first_row: out: it is selected rows"),
         (lambda o, x: o.probe.explode(x.double()), r"^probe.explode: boom \\xff"),
     ],
