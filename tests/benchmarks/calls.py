@@ -48,7 +48,7 @@ def python_sides():
         ),
         interpreted(
             "y = op(x, w, 1.0)",
-            op=torch.ops.calls.scale_rows.default,
+            op=torch.ops.native_calls.scale_rows.default,
             x=torch.tensor(x),
             w=torch.tensor(w),
         ),

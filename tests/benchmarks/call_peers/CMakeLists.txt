@@ -1,4 +1,4 @@
-# The compiled sides of calls.py: one op, written for each system.
+# The compiled sides of calls.py and pytorch.py: one op, written for each system.
 find_package(Python REQUIRED COMPONENTS Interpreter)
 find_library(TORCH_LIBRARY torch_cpu)
 find_library(C10_LIBRARY c10)

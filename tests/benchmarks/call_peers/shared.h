@@ -16,6 +16,17 @@ inline void scale_rows(const float* x, const float* w, double bias, float* out, 
   }
 }
 
+inline void scale_rows_grad(const float* x, const float* w, const float* out_grad, float* x_grad,
+                            float* w_grad, int64_t count, int64_t columns) {
+  for (int64_t j = 0; j < columns; ++j) w_grad[j] = 0;
+  for (int64_t row = 0; row < count; row += columns) {
+    for (int64_t j = 0; j < columns; ++j) {
+      x_grad[row + j] = out_grad[row + j] * w[j];
+      w_grad[j] += out_grad[row + j] * x[row + j];
+    }
+  }
+}
+
 // `call` computes 2 * 3 + 1.
 template <class Call>
 double time_calls(int64_t count, const Call& call) {
