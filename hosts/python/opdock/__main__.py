@@ -1,4 +1,4 @@
-"""The `opdock` program of a Python installation, which also finds the plugins that pip installed."""
+"""The `opdock` program, with the plugins that pip has installed on its path."""
 
 import os
 import signal
