@@ -39,7 +39,9 @@ def test_marked_code_is_a_region_of_its_file(page):
 def test_each_whole_plugin_and_all_code_of_the_manual_is_marked(page):
     for source, language, code in BLOCK.findall(page.read_text()):
         is_manual = page.name == "writing-an-op.md" and language in ("c", "cpp", "cmake")
-        assert source or not (is_manual or "OPDOCK_PLUGIN(" in code), f"no sample has:\n{code}"
+        # test_writing_an_op.py holds what a console block shows to what its commands print.
+        is_plugin = "OPDOCK_PLUGIN(" in code and language != "console"
+        assert source or not (is_manual or is_plugin), f"no sample has:\n{code}"
 
 
 @each_page

@@ -133,6 +133,8 @@ Verdict judge(Loss& loss, size_t arg, size_t item, int64_t index, double claim, 
     const double from_left = (at(-2).value - 4 * left.value) / (2 * step);
     const double spread = std::abs(from_right - across) + std::abs(from_left - across);
     nearest = std::min(nearest, miss);
+    // A step across a pole gives slopes that are all nonsense, however far the claim is from them.
+    if (spread > std::abs(across) / 4 + allowed + 8 * rounding) continue;
     if (miss > allowed + 4 * spread + 2 * rounding && objections++ == 0) verdict.slope = across;
   }
   // A step size that comes much nearer shows that the others were too coarse or too fine.

@@ -15,6 +15,17 @@ double allowed_error(double epsilon, int64_t terms) {
   return single + 2 * std::min(epsilon, 0x1p-23) * std::sqrt(terms);
 }
 
+// An op that reads no element, and writes bytes whatever its inputs hold, is a report on the
+// kernel: on its plan, say, which may well go by the number of threads.
+bool is_report(const Subject& subject) {
+  const auto is_read = [](const OpdockArgInfo* arg) {
+    return arg->type == OPDOCK_VALUE_TENSOR && !cli::has_flag(*arg, OPDOCK_ARG_NO_DATA);
+  };
+  const std::vector<std::string> dtypes = subject.properties("out_dtype");
+  return subject.info->output_count == 1 && !dtypes.empty() && dtypes[0].ends_with("uint8") &&
+         std::ranges::none_of(cli::args_of(*subject.info), is_read);
+}
+
 class Comparison {
  public:
   Comparison(const Trial& trial, const Results& other, DType coarsest)
@@ -141,7 +152,7 @@ Trial::Trial(Runner& runner, const Subject& subject, const Kernel* kernel, const
       observations(runner.observations()) {}
 
 std::optional<Difference> Trial::compare(const Results& other, DType coarsest) const {
-  if (other == results) return std::nullopt;
+  if (other == results || is_report(subject)) return std::nullopt;
   return Comparison(*this, other, coarsest).find();
 }
 
