@@ -27,7 +27,7 @@ def number(cell):
 def test_each_kernel_that_fits_gets_a_row(bench):
     rows = bench("softmax", "x=float32[64, 128]", "axis=-1")
     assert [row["kernel"] for row in rows] == [
-        "cpu float32, from cpu",
+        "cpu float32 highway, from cpu",
         "cpu float32, from standard",
     ]
     for row in rows:
