@@ -121,13 +121,15 @@ class Gradient:
             *(first + i for i in self._taken if self._may_miss),
         }
 
-        methods = {"forward": self._forward, "backward": self._backward, "jvp": self._refuse_jvp}
-        name = info.name.title().replace("_", "").replace(".", "")
-        function = type(
-            name, (torch.autograd.Function,), {k: staticmethod(m) for k, m in methods.items()}
-        )
         # Function.apply only hands over to this, or else to functorch, which has had its turn.
+        function = self._define(torch.autograd.Function)
         self._apply = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        self._apply_in_transform = self._define(torch.autograd.function._SingleLevelFunction).apply
+
+    def _define(self, base: type) -> Any:
+        methods = {"forward": self._forward, "backward": self._backward, "jvp": self._refuse_jvp}
+        name = self._info.name.title().replace("_", "").replace(".", "")
+        return type(name, (base,), {key: staticmethod(method) for key, method in methods.items()})
 
     def reads(self, arg: int) -> bool:
         return arg in self._read
@@ -140,7 +142,7 @@ class Gradient:
             inputs = flatten(inputs)
         if _are_functorch_transforms_active():
             with enable_single_level_autograd_function():
-                outputs = self._apply(values, is_grad_enabled(), *inputs)
+                outputs = self._apply_in_transform(values, is_grad_enabled(), *inputs)
         else:
             outputs = self._apply(values, None, *inputs)
         return regroup(outputs, values[self._first_output :]) if self._has_lists else outputs

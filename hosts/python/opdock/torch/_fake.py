@@ -24,6 +24,11 @@ def _broadcast(a: Any, b: Any) -> Any:
     return torch.broadcast_shapes((a,), (b,))[0]
 
 
+def _example(value: Any) -> Any:
+    """What a size or a comparison is in this call, or None if that depends on data."""
+    return value if isinstance(value, int) else value.node.hint
+
+
 # In the order of OPDOCK_DIM_*.
 _OPERATIONS = (
     operator.add,
@@ -61,26 +66,22 @@ class _GuardedSizes(_Sizes):
     """Compares sizes by their values in this call, and so adds guards."""
 
     def equal(self, a: int, b: int) -> int:
-        from torch.fx.experimental.symbolic_shapes import has_hint
-
         same = self.decode(a) == self.decode(b)
-        return (YES if same else NO) if has_hint(same) else super().equal(a, b)
+        return (YES if same else NO) if _example(same) is not None else super().equal(a, b)
 
 
 class _ExampleSizes(_Sizes):
     """Takes each size for its value in this call, but adds no guard."""
 
     def encode(self, size: Any) -> int:
-        is_known = isinstance(size, torch.SymInt) and size.node.has_hint()
-        return super().encode(size.node.require_hint() if is_known else size)
+        return super().encode(size if (example := _example(size)) is None else int(example))
 
 
 class _FixedSizes(_Sizes):
     """Fixes each size at its value in this call."""
 
     def encode(self, size: Any) -> int:
-        is_known = isinstance(size, torch.SymInt) and size.node.has_hint()
-        return super().encode(int(size) if is_known else size)
+        return super().encode(size if _example(size) is None else int(size))
 
 
 def infer(handle: _native.OpHandle, args: Sequence[Any]) -> list[Any]:

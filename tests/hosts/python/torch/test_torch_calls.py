@@ -175,8 +175,9 @@ def test_modes_the_profiler_and_torchscript_see_the_op(ops):
     def scaled(x, w):
         return torch.ops.demo.scale_rows(x, w, 1.0)
 
-    with warnings.catch_warnings(action="ignore"):
-        assert_close(torch.jit.script(scaled)(x, w), x + 1)
+    if hasattr(torch.jit, "script"):  # later versions have dropped it
+        with warnings.catch_warnings(action="ignore"):
+            assert_close(torch.jit.script(scaled)(x, w), x + 1)
 
 
 def test_other_python_threads_run_during_a_call(ops):
