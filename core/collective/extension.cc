@@ -20,7 +20,11 @@ OpdockError* resolve_grouping(OpdockInferContext* raw, OpdockInts* grouping, int
       *grouping = {zeros.data(), zeros.size()};
     }
     *group_size = check_grouping({grouping->data, grouping->size});
-    if (exchanges != 0) context.awaited_in = context.arena.copy(grouping->data, grouping->size);
+    const int32_t here =
+        context.is_for_gradient ? OPDOCK_EXCHANGES_BACKWARD : OPDOCK_EXCHANGES_FORWARD;
+    if ((exchanges & here) != 0) {
+      context.awaited_in = context.arena.copy(grouping->data, grouping->size);
+    }
   });
 }
 

@@ -32,7 +32,7 @@ std::string describe_kind(const OpdockCollective& collective) {
   return text(kinds.at(collective.kind), ' ', reductions.at(collective.reduction));
 }
 
-Note::Note(const Group& group, int16_t kind) : kind_(kind) {
+Note::Note(const Group& group, int16_t kind) : group_(group.failed_calls() << 32), kind_(kind) {
   for (const int32_t rank : group.ranks()) group_ = (group_ + rank + 1) * 0x9e3779b97f4a7c15;
 }
 
@@ -100,7 +100,8 @@ std::string describe_disagreement(const Group& group, std::span<const Note> note
     }
     result += text("\n  ", describe_ranks(ranks), ": ", notes[first].describe());
     if (!notes[first].has_same_group(notes[group.position()])) {
-      result += text(", in another group than ", describe_ranks(group.ranks()));
+      result += text(", in another group than ", describe_ranks(group.ranks()),
+                     ", or after a sharded call that failed on only some ranks");
     }
   }
   return result;

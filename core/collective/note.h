@@ -43,7 +43,7 @@ class Note {
   Note(const Group& group, int16_t kind);
   size_t size_with(size_t numbers) const;
 
-  uint64_t group_ = 0;  // a digest of its ranks
+  uint64_t group_ = 0;  // a digest of its ranks and its failed calls
   int16_t kind_ = barrier;
   int16_t reduction_ = 0;
   DType dtype_;

@@ -90,7 +90,11 @@ void barrier(Group& group) { Turn(group).compare(Note::of_barrier(group)); }
 
 void refuse(Group& group, Device device, std::string_view cause) {
   const Turn turn(group);
-  if (turn.compares(device)) turn.compare(Note::of_refusal(group, cause));
+  // A group's first collective is compared whatever the setting.
+  const Device route = turn.communicator(device) != nullptr ? device : Device::cpu();
+  if (turn.compares(device) || turn.link(route) == nullptr) {
+    turn.compare(Note::of_refusal(group, cause));
+  }
 }
 
 }  // namespace opdock::core

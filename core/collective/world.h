@@ -35,6 +35,11 @@ class Group {
   int size() const { return static_cast<int>(ranks_.size()); }
   int position() const { return position_; }
 
+  // Counts the sharded calls whose kernel has failed on this rank. Ranks that differ in it have
+  // taken different ways through their program, however alike their next calls look.
+  void count_failed_call() { ++failed_calls_; }
+  uint64_t failed_calls() const { return failed_calls_; }
+
  private:
   friend class Turn;
   friend class World;
@@ -42,6 +47,7 @@ class Group {
   World& world_;
   std::vector<int32_t> ranks_;
   int position_;
+  std::atomic<uint64_t> failed_calls_ = 0;
   std::vector<Note> notes_;                   // of the latest roll call
   std::vector<std::unique_ptr<Link>> links_;  // one for each kind of device that it has used
 };

@@ -45,7 +45,9 @@ void Derivative::run() {
   backward_.root_factors_ = forward_.factors_;
   const bool can_infer = std::ranges::none_of(root_.infer_binding.args, is_missing);
   if (can_infer) {
+    backward_.context_.is_for_gradient = true;
     forward_.call_infer_function();
+    backward_.context_.is_for_gradient = false;
   } else if (forward_.factors_ == nullptr) {
     // Only that function could have said whether in-place outputs keep their shapes.
     for (const OpdockValue& output : forward_.outputs_) {

@@ -45,6 +45,7 @@ struct InferContext : OpdockInferContext {
   DType data_type;
 
   World* world = nullptr;          // without one, its size is not known
+  bool is_for_gradient = false;    // a forward op is being inferred for its backward op
   Span<const int64_t> awaited_in;  // the grouping in which other ranks wait for this call, if any
   // Only for a shard function: the op's schema, and the arguments that set_attribute changes.
   const Schema* schema = nullptr;

@@ -8,6 +8,7 @@
 #include "core/infer/meta_tensor.h"
 #include "core/mapping/foreign_arguments.h"
 #include "core/memory/tensor.h"
+#include "core/sharding/distributed.h"
 #include "core/unknown_value.h"
 
 namespace opdock::core {
@@ -105,7 +106,12 @@ void hold_in_place(OpdockValue& output, const OpdockValue& given) {
     }
   } else if (output.type == OPDOCK_VALUE_TENSOR && given.type == OPDOCK_VALUE_NONE &&
              (output.flags & OPDOCK_VALUE_OWNED) == 0) {
-    output.as.tensor = wrap_tensor(*output.as.tensor).release();
+    if (distributed_of(*output.as.tensor) != nullptr) {
+      output.as.tensor = &record_of(*output.as.tensor)->tensor;
+      retain(output.as.tensor);
+    } else {
+      output.as.tensor = wrap_tensor(*output.as.tensor).release();
+    }
     output.flags = OPDOCK_VALUE_OWNED;
   }
 }

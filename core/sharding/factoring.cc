@@ -218,6 +218,7 @@ class Factoring {
       factor.is_whole |= reducer == Reducer::none;
       if (reducer != Reducer::mean) continue;
       factor.weight = Weight::mean;
+      factor.must_be_even |= dtype == dtype_of<Float16>();  // a weight above 1 could overflow
       factor.is_whole |= !dtype.is_float() && !dtype.is_complex();
     }
   }

@@ -4,6 +4,8 @@
 
 #include <opdock/c_api/distributed.h>
 
+#include <algorithm>
+
 #include "core/call/workspace.h"
 #include "core/error.h"
 #include "core/infer/meta_tensor.h"
@@ -55,7 +57,12 @@ TensorRef part_in(const OpdockTensor& tensor, const Sharding& sharding, std::str
                   const OpdockCallOptions* options) {
   const auto& [mesh, current, part] = require_distributed(&tensor);
   return at_workbench(mesh, options, [&](Workbench& bench) {
-    return reshard(mesh, shape_of(tensor), *part, current, sharding, {function}, bench);
+    TensorRef made = reshard(mesh, shape_of(tensor), *part, current, sharding, {function}, bench);
+    // A slice is a view, and writing to it would make the source's replicas differ.
+    const auto moves = plan_moves(shape_of(tensor), mesh.grid, current, sharding);
+    const auto is_slice = [](const Move& move) { return move.kind == Move::Kind::slice; };
+    if (!moves.empty() && std::ranges::all_of(moves, is_slice)) made = bench.clone(*made);
+    return made;
   });
 }
 

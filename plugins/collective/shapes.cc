@@ -3,7 +3,12 @@
 namespace opdock::collective {
 namespace {
 
-enum class Reach { local, other_ranks };
+// Whether it is the op or its gradient that reaches other ranks.
+enum class Reach : int32_t {
+  forward = OPDOCK_EXCHANGES_FORWARD,
+  gradient = OPDOCK_EXCHANGES_BACKWARD,
+  both = forward | gradient,
+};
 
 // An op's input, with what the host knows of it as one of many ranks.
 class Input : public Meta {
@@ -14,7 +19,7 @@ class Input : public Meta {
   int64_t enter(Grouping group, Reach reach) {
     grouping_ = {group.data(), group.size()};
     int64_t size = 0;
-    check(host_.resolve_grouping(context_, &grouping_, reach == Reach::other_ranks ? 1 : 0, &size));
+    check(host_.resolve_grouping(context_, &grouping_, static_cast<int32_t>(reach), &size));
     require(kind() == Kind::dense, "t must be dense, not selected rows");
     return size;
   }
@@ -66,20 +71,20 @@ void restore_shape(const Input& t, int64_t group_size, MetaOut out) {
 void infer_all_reduce(InferContext& /*ctx*/, Meta t, std::string_view op, Grouping group,
                       MetaOut out) {
   Input input(t);
-  input.enter(group, Reach::other_ranks);
+  input.enter(group, Reach::forward);
   reduction_named(op);
   input.copy_to(out);
 }
 
 void infer_fan_out(InferContext& /*ctx*/, Meta t, Grouping group, MetaOut out) {
   Input input(t);
-  input.enter(group, Reach::local);
+  input.enter(group, Reach::gradient);
   input.copy_to(out);
 }
 
 void infer_broadcast(InferContext& /*ctx*/, Meta t, int64_t root, Grouping group, MetaOut out) {
   Input input(t);
-  const int64_t size = input.enter(group, Reach::other_ranks);
+  const int64_t size = input.enter(group, Reach::forward);
   require(root >= 0 && root < size, "root ", root, " is out of range for a group of ", size);
   input.copy_to(out);
 }
@@ -87,20 +92,20 @@ void infer_broadcast(InferContext& /*ctx*/, Meta t, int64_t root, Grouping group
 void infer_reduce_scatter(InferContext& /*ctx*/, Meta t, std::string_view op, Grouping group,
                           bool is_sharded, MetaOut out) {
   Input input(t);
-  const int64_t size = input.enter(group, Reach::other_ranks);
+  const int64_t size = input.enter(group, Reach::both);
   reduction_named(op);
   input.flatten_and_cut(size, is_sharded, out);
 }
 
 void infer_sharded_slice(InferContext& /*ctx*/, Meta t, Grouping group, MetaOut out) {
   Input input(t);
-  input.flatten_and_cut(input.enter(group, Reach::local), true, out);
+  input.flatten_and_cut(input.enter(group, Reach::gradient), true, out);
 }
 
 void infer_slice(InferContext& /*ctx*/, Meta t, int64_t axis, Grouping group, bool keepdim,
                  MetaOut out) {
   Input input(t);
-  const Dim part = input.even_part(axis, input.enter(group, Reach::local));
+  const Dim part = input.even_part(axis, input.enter(group, Reach::gradient));
   if (keepdim || part.number() != 1) {
     out.set_shape_of(t);
     out.set_dim(axis, part);
@@ -115,7 +120,7 @@ void infer_all_gather(InferContext& /*ctx*/, Meta t, int64_t axis, Grouping grou
                       std::string_view output_shape, MetaOut out) {
   Input input(t);
   const int64_t size =
-      input.enter(Gathering::grouping(group, output_shape, input.sharding()), Reach::other_ranks);
+      input.enter(Gathering::grouping(group, output_shape, input.sharding()), Reach::forward);
   const auto [along, adds_axis] = Gathering(output_shape, input.sharding(), axis, t.rank());
   if (along == OPDOCK_AXIS_FLAT) return restore_shape(input, size, out);
   if (!adds_axis) {
@@ -131,7 +136,7 @@ void infer_all_gather(InferContext& /*ctx*/, Meta t, int64_t axis, Grouping grou
 void infer_all_to_all(InferContext& /*ctx*/, Meta t, int64_t split_axis, int64_t concat_axis,
                       Grouping group, MetaOut out) {
   Input input(t);
-  const int64_t size = input.enter(group, Reach::other_ranks);
+  const int64_t size = input.enter(group, Reach::both);
   out.set_shape_of(t);
   out.set_dim(split_axis, input.even_part(split_axis, size));
   out.set_dim(concat_axis, out.dim(concat_axis) * size);

@@ -95,11 +95,13 @@ KernelSignature reduction(Node node, std::string op, int64_t opset) {
   require(has_attribute || !node.has_attr("axes"), "from opset ", opset,
           " on, axes is an input and not an attribute");
   const DType dtype = dtype_of_data(node);
-  if (!has_attribute && node.attr("noop_with_empty_axes", false) &&
-      (!node.has_input(inputs, 1) || node.input(inputs, 1)->numel() == 0)) {
+  const bool may_do_nothing = !has_attribute && node.attr("noop_with_empty_axes", false);
+  if (may_do_nothing && (!node.has_input(inputs, 1) || node.input(inputs, 1)->numel() == 0)) {
     return {"cast", {input(0)}, {constant(dtype)}, {outputs}};
   }
-  const ArgumentSource axes = has_attribute ? "axes" : input(1);
+  ArgumentSource axes = has_attribute ? "axes" : input(1);
+  // Which op this becomes depends on how many axes there are.
+  if (may_do_nothing && node.input(inputs, 1)->numel() < 0) axes = constant(Attribute::unknown());
   const ArgumentSource keepdims = constant(node.attr("keepdims", true));
   if (op == "sum") return {op, {input(0)}, {axes, constant(dtype), keepdims}, {outputs}};
   if (op == "mean" && dtype.is_integer()) op = "compat.integer_mean";

@@ -100,11 +100,12 @@ void flat_softmax(Context& ctx, In<void> x, int axis, Out<void> out) {
 
 template <class Context>
 void integer_mean(Context& ctx, StridedIn<void> x, Ints axis, bool keepdim, Out<void> out) {
-  ctx.call("sum", {x, axis, x.dtype(), keepdim}, out);
+  const DType wide = x.dtype().size() == 8 ? x.dtype() : dtype_of<int64_t>();
+  const auto total = ctx.template call<void>("sum", {x, axis, wide, keepdim});
   const int64_t count = x.numel() / out.numel();
   require(count > 0, "no integer is the mean of nothing");
-  const auto divisor = ctx.template call<void>("full", {Ints(), count, x.dtype(), ctx.device()});
-  ctx.call("divide", {out, divisor}, out);
+  const auto divisor = ctx.template call<void>("full", {Ints(), count, wide, ctx.device()});
+  ctx.call("cast", {ctx.template call<void>("divide", {total, divisor}), x.dtype()}, out);
 }
 
 // One output is a view, and the other has no elements.

@@ -8,11 +8,18 @@ namespace opdock::cuda {
 // Which capture a stream is part of.
 using CaptureId = unsigned long long;
 constexpr CaptureId no_capture = 0;
+// Of the default stream, while a blocking stream is being captured.
+constexpr CaptureId blocked_by_capture = ~CaptureId{0};
 
 inline CaptureId capture_of(cudaStream_t stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   CaptureId id = 0;
-  check(cudaStreamGetCaptureInfo(stream, &status, &id), "asking whether a stream is captured");
+  const cudaError_t result = cudaStreamGetCaptureInfo(stream, &status, &id);
+  if (result == cudaErrorStreamCaptureImplicit) {
+    static_cast<void>(cudaGetLastError());
+    return blocked_by_capture;
+  }
+  check(result, "asking whether a stream is captured");
   return status == cudaStreamCaptureStatusNone ? no_capture : id + 1;
 }
 

@@ -126,9 +126,28 @@ OpdockError* copy_tensor(void* /*user*/, const OpdockHost* host, const OpdockTen
   });
 }
 
+// A call on an engine's memory and stream never comes through this file, so the driver is asked.
+std::vector<int> started_gpus() {
+  void* address = nullptr;
+  int total = 0;
+  if (cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &address, 12000,
+                                       cudaEnableDefault, nullptr) != cudaSuccess ||
+      address == nullptr || cudaGetDeviceCount(&total) != cudaSuccess) {
+    return Gpus::instance().indices();
+  }
+  const auto get_state = reinterpret_cast<int (*)(int, unsigned*, int*)>(address);
+  std::vector<int> started;
+  for (int index = 0; index < total; ++index) {
+    unsigned flags = 0;
+    int is_active = 0;
+    if (get_state(index, &flags, &is_active) == 0 && is_active != 0) started.push_back(index);
+  }
+  return started;
+}
+
 // The plugin may be unloaded next, so this gives back what it holds.
 void synchronize(void* host) {
-  for (const int index : Gpus::instance().indices()) {
+  for (const int index : started_gpus()) {
     on_gpu_quietly(static_cast<const OpdockHost*>(host), index, [](Gpu& gpu) {
       check(cudaDeviceSynchronize(), "waiting for the GPU");
       gpu.memory.trim();

@@ -22,6 +22,8 @@ MemoryPool::MemoryPool(int index) {
 
 void* MemoryPool::allocate(size_t size, cudaStream_t stream) {
   const CaptureId capture = capture_of(stream);
+  require(capture != blocked_by_capture,
+          "the default stream can't be used while a blocking stream is being captured");
   const std::scoped_lock lock(mutex_);
   if (capture == no_capture) release_postponed(stream);
   void* memory = nullptr;

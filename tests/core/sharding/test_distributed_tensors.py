@@ -227,3 +227,36 @@ def test_shard_copies_and_from_local_shares(alone):
 def test_bad_input_gets_an_error_that_names_the_cause(alone, make, message):
     with pytest.raises(opdock.Error, match=message):
         make(alone)
+
+
+def write_to_a_slice():
+    tensor = dist.shard(np.ones(4), dist.Mesh([2]))
+    ops.scale_(tensor.reshard([0]), 2)
+    return tensor.full().tolist()
+
+
+def test_writing_to_a_resharded_tensor_leaves_the_replicas_of_its_source_alike(ranks):
+    assert ranks(2)(write_to_a_slice) == [[1, 1, 1, 1]] * 2
+
+
+def mean_near_the_limit():
+    return ops.mean(dist.shard(np.full(5, 60000, np.float16), dist.Mesh([4]), [0])).full().item()
+
+
+def test_a_float16_mean_over_uneven_shards_does_not_overflow(ranks):
+    assert ranks(4)(mean_near_the_limit) == [60000] * 4
+
+
+def cancel_before_narrowing():
+    def partial_sum(terms, dtype):
+        rows = np.array(terms, dtype).reshape(2, 1)
+        return ops.sum(dist.shard(rows, dist.Mesh([2]), [0, -1]), [0])
+
+    narrowed = ops.cast(partial_sum([1e10 + 1, -1e10], np.float64), "complex64")
+    product = dist.shard(np.ones(1, np.float16), dist.Mesh([2]))
+    ops.multiply_(product, partial_sum([1e5, -99999], np.float32))
+    return narrowed.full().item(), product.full().item()
+
+
+def test_a_partial_sum_is_reduced_before_it_is_stored_in_a_narrower_type(ranks):
+    assert ranks(2)(cancel_before_narrowing) == [(1, 1)] * 2

@@ -125,6 +125,11 @@ OPDOCK_PLUGIN(graph, "1.0.0", p) {
       .backward("signs_grad")
       .kernel(signs);
   p.op("signs_grad(Tensor plus_grad, Tensor minus_grad) -> Tensor(x_grad)").kernel(signs_grad);
+  p.op("heedless(Tensor x) -> Tensor(out), Tensor(minus)")
+      .rule("... -> ..., ...")
+      .backward("heedless_grad")
+      .kernel(signs);
+  p.op("heedless_grad(Tensor out_grad) -> Tensor(x_grad)").kernel(copy);
   p.op("weigh(Tensor x, Tensor weight) -> Tensor(out)")
       .rule("n, n -> n")
       .backward("weigh_grad")

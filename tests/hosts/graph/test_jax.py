@@ -248,6 +248,7 @@ def test_what_has_no_gradient_may_stand_beside_what_has():
         (lambda: jax.grad(lambda x: ops.tour.total([x]).sum())(X), r"tour\.total: .* no backward"),
         (lambda: jax.grad(jax.grad(ops.silu))(1.0), "silu_grad: it has no backward op"),
         (lambda: jax.grad(lambda w: ops.graph.weigh(W, w).sum())(W), "no gradient for weight"),
+        (lambda: jax.grad(lambda x: ops.graph.heedless(x)[1].sum())(W), "no gradient of minus"),
         (lambda: jax.grad(lambda s: ops.scale(X, s).sum())(1.0), "no gradient for scale"),
         (lambda: jax.grad(lambda w: ops.embedding(1, w, sparse=True).sum())(X), "selected rows"),
         (lambda: jax.jit(ops.softmax)(X, 1), "softmax: axis: it must be known when"),

@@ -258,3 +258,9 @@ def test_a_node_is_one_call_through_a_mapping(stage):
 def test_importing_it_imports_no_engine():
     code = "import sys, opdock.onnx; assert not {'onnx', 'onnxruntime'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(np.int32, 2_000_000_000), (np.int8, 100)])
+def test_an_integer_mean_does_not_wrap_around(dtype, value):
+    (mean,) = run_node(make_node("ReduceMean", ["x"], ["y"]), [np.full(200, value, dtype)], 18)
+    assert (mean.dtype, mean.tolist()) == (dtype, [value])

@@ -62,6 +62,34 @@ def other_groups():
     attempt()
 
 
+def failed_on_one():
+    mesh, table = dist.Mesh([2]), np.ones((4, 3))
+    for ids in ([0, 99], [1, 2]):
+        try:
+            say(opdock.ops.embedding(dist.shard(np.array(ids), mesh, [0]), table).full().shape)
+        except opdock.Error as error:
+            say(error)
+
+
+def refused_at_once():
+    dist.init(check=False, timeout=60)
+    try:
+        dist.replicated_broadcast(X, root=9 * dist.rank())
+    except opdock.Error as error:
+        say(error)
+
+
+def refused_gradients():
+    """Rank 1's shapes don't fit. The first op exchanges nothing, and the second does."""
+    dist.init(timeout=60)
+    for op in ("replicated_all_reduce_grad", "replicated_fan_out_grad"):
+        try:
+            say(opdock.ops.collective[op](X, X[dist.rank() :])[0])
+        except opdock.Error as error:
+            say(error)
+    attempt()
+
+
 def adopt():
     from mpi4py import MPI
 

@@ -72,6 +72,24 @@ def test_ranks_that_disagree_on_their_group_all_fail(job):
         assert second.startswith(STAYS_FAILED)
 
 
+def test_batches_are_not_mixed_after_a_kernel_has_failed_on_one_rank(job):
+    first, second = job(2, "failed_on_one").said
+    assert "99" in second[0]
+    assert "failed on only some ranks" in first[0]
+    assert "failed on only some ranks" in second[1]
+
+
+def test_a_refusal_of_the_first_collective_is_heard_with_the_check_off(job):
+    assert "rank 1: refused the call" in job(2, "refused_at_once").said[0][0]
+
+
+def test_only_a_gradient_that_exchanges_tells_of_its_refusal(job):
+    first, second = job(2, "refused_gradients").said
+    assert first[0] == "1.0"
+    assert "rank 1: refused the call" in first[1]
+    assert first[2] == second[2] == "2.0"
+
+
 def test_a_communicator_of_mpi4py_is_adopted(job):
     said = job(4, "adopt").said
     gathered = ["1 of 2: [2 0]", "1 of 2: [3 1]", "0 of 2: [2 0]", "0 of 2: [3 1]"]

@@ -88,9 +88,7 @@ def _jvp(
     moving = [
         index
         for index, result in enumerate(results)
-        if perturbed
-        and is_inexact(result)
-        and (plan is None or (FROM_OUTPUT_GRAD, result.slot.position) in sources)
+        if perturbed and is_inexact(result)
     ]
     found = [ad.Zero(jax.typeof(array).to_tangent_aval()) for array in arrays]
     if moving:
@@ -158,6 +156,10 @@ def _call_backward(
     for position, _ in asked:
         if position not in info.backward_outputs:
             message = f"{info.backward} gives no gradient for {info.args[position].name}"
+            raise Error(f"{info.name}: {message}", "unimplemented")
+    for position in (of.results[index].slot.position for index in given):
+        if (FROM_OUTPUT_GRAD, position) not in info.backward_args:
+            message = f"{info.backward} takes no gradient of {info.outputs[position].name}"
             raise Error(f"{info.name}: {message}", "unimplemented")
 
     args = call.arguments([saved.get((FROM_ARG, i)) for i in range(len(call.inputs))])

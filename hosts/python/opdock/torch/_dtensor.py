@@ -14,7 +14,7 @@ from torch.distributed.tensor._utils import compute_local_shape_and_global_offse
 
 from opdock._errors import Error
 from opdock._op import export
-from opdock._schema import LIST, pack
+from opdock._schema import EFFECTFUL, LIST, pack
 from opdock.torch._fake import fixed
 from opdock.torch._signature import Form, Signature, written_args
 from opdock.torch._values import each, flatten, items, regroup, unpack
@@ -62,6 +62,12 @@ def _dispatch(operator: Operator, signature: Signature, op: Any, given: Any, _: 
             raise RuntimeError(
                 f"{info.name}: it can't write in place to a tensor that is placed as "
                 f"{now[kept.index(True)]}; redistribute it first"
+            )
+        is_repeated = mesh.size(dim) > 1 and any(p.is_replicate() for p in choice.outputs)
+        if info.flags & EFFECTFUL and is_repeated:
+            raise RuntimeError(
+                f"{info.name}: it is effectful, so its copies on several ranks may differ; "
+                "call it on to_local()"
             )
         choices.append(choice)
 

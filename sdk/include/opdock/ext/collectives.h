@@ -40,12 +40,15 @@ typedef struct OpdockCollective {
   int32_t root;      /* a position in the group */
 } OpdockCollective;
 
+/* Which of an op and its backward op reach other ranks. One infer function serves both. */
+enum { OPDOCK_EXCHANGES_FORWARD = 1 << 0, OPDOCK_EXCHANGES_BACKWARD = 1 << 1 };
+
 typedef struct OpdockCollectivesExtension {
   uint32_t struct_size;
 
   /* In an infer function. This checks a grouping, spells out an empty one until the call has been
-   * inferred, and gives the size of its groups. With `exchanges`, the other ranks of the group are
-   * going to wait for this one; so if the call is refused from here on, the host tells them. */
+   * inferred, and gives the size of its groups. Where `exchanges` (OPDOCK_EXCHANGES_*) says that
+   * other ranks wait for this call, the host tells them if it is refused from here on. */
   OpdockError* (*resolve_grouping)(OpdockInferContext* context, OpdockInts* grouping,
                                    int32_t exchanges, int64_t* group_size);
   /* In an infer function: the mark of one of its tensors, or NULL. The host copies a new one. */

@@ -95,6 +95,7 @@ report = {
     "in place": run(lambda x, y: ops.multiply_(x * 1, y), ((4, 3), 0), ((3,), None)),
     "write to a whole axis": refusal(ops.softmax_, sharded, 1),
     "mixed": refusal(ops.add, sharded, torch.ones(4)),
+    "effectful": refusal(torch.ops.collective.replicated_all_reduce, sharded),
 }
 compiled = torch.compile(lambda x, w: rms_norm(x, w), backend="aot_eager", fullgraph=True)
 x, w = torch.randn(4, 6), torch.randn(6)

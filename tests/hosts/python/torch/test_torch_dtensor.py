@@ -74,5 +74,6 @@ def test_a_compiled_call_keeps_its_sharding(report):
 
 
 def test_what_no_placement_serves_is_an_error(report):
+    assert "it is effectful, so its copies on several ranks may differ" in report["effectful"]
     assert "softmax_: it can't write in place" in report["write to a whole axis"]
     assert "add: y is not a DTensor" in report["mixed"]
