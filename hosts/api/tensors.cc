@@ -1,6 +1,5 @@
 // c_api.h: tensors.
 
-
 #include <array>
 
 #include "core/call/transfer.h"

@@ -65,7 +65,13 @@ def fuzz(arguments: list[str]) -> None:
         grown = STATE / "fuzz" / parser
         grown.mkdir(parents=True, exist_ok=True)
         defaults = [
-            *("-max_total_time=300", "-timeout=10", "-verbosity=0", "-print_funcs=0", "-print_final_stats=1"),
+            *(
+                "-max_total_time=300",
+                "-timeout=10",
+                "-verbosity=0",
+                "-print_funcs=0",
+                "-print_final_stats=1",
+            ),
             *(f"-dict={corpus.with_name('tokens.dict')}", f"-artifact_prefix={grown}-"),
         ]
         program = tree.directory / f"tests/fuzz/fuzz_{parser}"

@@ -14,7 +14,7 @@ import opdock.torch
 x, w = np.ones((4, 6), np.float32), np.arange(6, dtype=np.float32)
 
 
-class Model(torch.nn.Module):
+class Model(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.w = torch.nn.Parameter(torch.from_numpy(w))

@@ -110,7 +110,9 @@ def main():
         os.environ["XDG_CACHE_HOME"] = f"{root}/cache"
         for job, size in JOBS.items():
             small, large = (
-                np.median([pool.submit(cost, job, Path(root), n).result() for _ in range(rounds)], 0)
+                np.median(
+                    [pool.submit(cost, job, Path(root), n).result() for _ in range(rounds)], 0
+                )
                 for n in (size, 10 * size)
             )
             print(

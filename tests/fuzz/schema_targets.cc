@@ -41,9 +41,14 @@ void size_expression(std::string_view input) {
   const Value tensor = meta_value(x);
   const std::array tensors{tensor, tensor};
   const std::array<int64_t, 2> ints{2, -1};
-  const std::array<OpdockValue, 8> args{
-      tensor,     Value::list(tensors), Value(-1),    Value(INT64_MIN), Value(Span<const int64_t>(ints)),
-      Value(0.5), Value(true),          Value("text")};
+  const std::array<OpdockValue, 8> args{tensor,
+                                        Value::list(tensors),
+                                        Value(-1),
+                                        Value(INT64_MIN),
+                                        Value(Span<const int64_t>(ints)),
+                                        Value(0.5),
+                                        Value(true),
+                                        Value("text")};
 
   Scanner scanner(input, "size");
   const Scalar size(Expression::parse(scanner, op.args).evaluate(args));

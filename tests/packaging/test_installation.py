@@ -86,7 +86,9 @@ def test_the_cmake_package_names_neither_the_checkout_nor_the_first_prefix(prefi
 def test_pkg_config_builds_a_plugin_and_a_host(prefix, root, tmp_path):
     def flags(package):
         variables = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
-        return shlex.split(succeed("pkg-config", "--cflags", "--libs", package, env=variables).stdout)
+        return shlex.split(
+            succeed("pkg-config", "--cflags", "--libs", package, env=variables).stdout
+        )
 
     plugin, host = tmp_path / "rms_norm.so", tmp_path / "host"
     source = root / "samples/rms_norm/rms_norm.cc"

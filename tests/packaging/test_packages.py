@@ -1,4 +1,4 @@
-"""What `./dev package` made works outside the checkout, with nothing of our environment in reach."""
+"""What `./dev package` made works outside the checkout, with our environment on no path."""
 
 import os
 import shlex

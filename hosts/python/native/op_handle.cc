@@ -36,17 +36,17 @@ nb::object describe(const OpdockOpInfo& op) {
   const auto property = [](OpdockProperty said) {
     return nb::make_tuple(to_str(said.key), to_str(said.value));
   };
-  return make_op_info(to_str(op.name), to_str(op.schema), to_str(op.doc), to_str(op.rule),
-                      to_str(op.invoke), to_str(op.plugin), to_str(op.plugin_version),
-                      describe_each(op.args, op.arg_count, describe_arg),
-                      describe_each(op.outputs, op.output_count, describe_arg),
-                      describe_each(op.kernels, op.kernel_count, kernel),
-                      op.backward != nullptr ? to_str(op.backward) : nb::none(),
-                      describe_each(op.backward_args, op.backward_arg_count, source),
-                      describe_each(op.backward_outputs, op.backward_output_count,
-                                    [](int32_t arg) { return arg; }),
-                      op.flags, own(PyUnicode_DecodeFSDefault(op.file)),
-                      describe_each(op.properties, op.property_count, property));
+  return make_op_info(
+      to_str(op.name), to_str(op.schema), to_str(op.doc), to_str(op.rule), to_str(op.invoke),
+      to_str(op.plugin), to_str(op.plugin_version),
+      describe_each(op.args, op.arg_count, describe_arg),
+      describe_each(op.outputs, op.output_count, describe_arg),
+      describe_each(op.kernels, op.kernel_count, kernel),
+      op.backward != nullptr ? to_str(op.backward) : nb::none(),
+      describe_each(op.backward_args, op.backward_arg_count, source),
+      describe_each(op.backward_outputs, op.backward_output_count, [](int32_t arg) { return arg; }),
+      op.flags, own(PyUnicode_DecodeFSDefault(op.file)),
+      describe_each(op.properties, op.property_count, property));
 }
 
 Op::Info info_of(const OpdockOp* op) {

@@ -1,6 +1,5 @@
 #include "hosts/python/native/tensor_handle.h"
 
-
 #include <vector>
 
 #include "hosts/python/native/attributes.h"

@@ -85,11 +85,7 @@ def _jvp(
         and is_inexact(operands[index])
         and _has_influence(call, slot)
     ]
-    moving = [
-        index
-        for index, result in enumerate(results)
-        if perturbed and is_inexact(result)
-    ]
+    moving = [index for index, result in enumerate(results) if perturbed and is_inexact(result)]
     found = [ad.Zero(jax.typeof(array).to_tangent_aval()) for array in arrays]
     if moving:
         slots = {FROM_ARG: call.inputs, FROM_OUTPUT: [result.slot for result in results]}

@@ -9,8 +9,8 @@
 #ifndef OPDOCK_C_API_DISTRIBUTED_H_
 #define OPDOCK_C_API_DISTRIBUTED_H_
 
-#include <opdock/c_api/tensors.h>
 #include <opdock/c_api/sharding.h>
+#include <opdock/c_api/tensors.h>
 
 #ifdef __cplusplus
 extern "C" {
