@@ -1,5 +1,5 @@
 /* A C11 program hosts the core with memory, threads and variables of its own. */
-#include <opdock/c_api/mapping.h>
+#include <opdock/c_api.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -1,0 +1,52 @@
+/* Tensors that opdock keeps alive, and their memory. */
+#ifndef OPDOCK_C_API_TENSORS_H_
+#define OPDOCK_C_API_TENSORS_H_
+
+#include <opdock/c_api/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Any OpdockTensor that you fill in, with a NULL `owner`, can be passed to an op. The ones that
+ * these functions and calls return are counted: each comes with one reference, for
+ * opdock_tensor_release. */
+
+/* Uninitialised and row-major. */
+OPDOCK_EXPORT OpdockError* opdock_tensor_empty(OpdockRuntime* runtime, OpdockInts shape,
+                                               OpdockDType dtype, OpdockDevice device,
+                                               const OpdockTensor** tensor);
+/* As opdock_tensor_empty, which is this with the default stream. Like the outputs of a call, the
+ * memory is ready for work on `stream` and is released in its order. So the stream must outlive the
+ * tensor, and must be made to wait for any other that uses it. */
+OPDOCK_EXPORT OpdockError* opdock_tensor_empty_on_stream(OpdockRuntime* runtime, OpdockInts shape,
+                                                         OpdockDType dtype, OpdockDevice device,
+                                                         void* stream, const OpdockTensor** tensor);
+/* A tensor over the caller's memory. Shape, strides and LoD are copied; NULL strides mean
+ * row-major. deleter(user), unless NULL, is called when the tensor and all views of it are gone; if
+ * this function fails, it is not called. If `description` has an owner, the result is a view of
+ * that: it keeps it alive and shares its version. */
+OPDOCK_EXPORT OpdockError* opdock_tensor_from_blob(const OpdockTensor* description,
+                                                   void (*deleter)(void* user), void* user,
+                                                   const OpdockTensor** tensor);
+OPDOCK_EXPORT void opdock_tensor_retain(const OpdockTensor* tensor);
+OPDOCK_EXPORT void opdock_tensor_release(const OpdockTensor* tensor);
+/* Rises when an op writes to the tensor or to any view of the same memory. 0 with no owner. */
+OPDOCK_EXPORT uint64_t opdock_tensor_version(const OpdockTensor* tensor);
+/* Copies the elements between tensors of one shape, with any strides, dtypes and devices. */
+OPDOCK_EXPORT OpdockError* opdock_tensor_copy(OpdockRuntime* runtime, const OpdockTensor* to,
+                                              const OpdockTensor* from, void* stream);
+
+/* Makes what is queued on `later` from now on wait for all that is queued on `earlier` so far. It
+ * does not block. */
+OPDOCK_EXPORT OpdockError* opdock_order_streams(OpdockRuntime* runtime, OpdockDevice device,
+                                                void* earlier, void* later);
+
+/* Gives the memory that opdock's own allocator has cached back to the system. */
+OPDOCK_EXPORT void opdock_release_cached_memory(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* OPDOCK_C_API_TENSORS_H_ */

@@ -1,0 +1,168 @@
+// What a kernel borrows from the host: threads, memory, state, the log and other ops.
+#pragma once
+
+#include <opdock/abi.h>
+#include <opdock/error.h>
+#include <opdock/tensor_view.h>
+#include <opdock/value.h>
+
+#include <optional>
+#include <type_traits>
+
+namespace opdock {
+
+enum class LogLevel : int32_t {
+  debug = OPDOCK_LOG_DEBUG,
+  info = OPDOCK_LOG_INFO,
+  warning = OPDOCK_LOG_WARNING,
+};
+
+// Where one rank's part of a tensor lies in the whole.
+struct Shard {
+  Span<const int64_t> global_shape;
+  Span<const int64_t> offset;
+};
+
+// A kernel's first parameter. Its type names the device that the kernel runs on.
+template <int32_t DeviceType>
+class DeviceContext {
+ public:
+  static constexpr int32_t device_type = DeviceType;
+
+  explicit DeviceContext(OpdockContext* raw) : raw_(raw), host_(raw->host) {}
+
+  Device device() const { return raw_->device; }
+  void* stream() const { return raw_->stream; }
+  OpdockContext* raw() const { return raw_; }
+
+  // Calls body(begin, end) or body(begin, end, worker) on pieces of [0, count), on the host's
+  // threads. An exception in a body comes back here as an opdock::Error. The host times a first
+  // piece to learn whether threads are worth waking.
+  template <class Body>
+  void parallel_for(int64_t count, const Body& body) const {
+    parallel_for(count, 0, body);
+  }
+
+  // With pieces of at least `grain` items, and no timing.
+  template <class Body>
+  void parallel_for(int64_t count, int64_t grain, const Body& body) const {
+    if (count <= 0) return;
+    if (count == 1 || count <= grain) return run_piece(body, 0, count, 0);
+    struct Loop {
+      const OpdockHost* host;
+      const Body& body;
+    } loop{host_, body};
+    const OpdockLoopFn piece = [](void* user, int64_t begin, int64_t end, int32_t worker) {
+      const auto& self = *static_cast<Loop*>(user);
+      return catch_errors(self.host, [&] { run_piece(self.body, begin, end, worker); });
+    };
+    check(host_->parallel_for(raw_, count, grain, piece, &loop));
+  }
+
+  // Worker indices are less than this.
+  int thread_count() const { return host_->thread_count(raw_); }
+  bool in_parallel() const { return host_->in_parallel(raw_) != 0; }
+
+  // Of the input or output with that name in the schema. Nothing unless the call is sharded.
+  std::optional<Shard> shard(const char* name, size_t item = 0) const {
+    OpdockShard found{};
+    if (host_->get_shard(raw_, name, item, &found) == 0) return std::nullopt;
+    return Shard{{found.global_shape.data, found.global_shape.size},
+                 {found.offset.data, found.offset.size}};
+  }
+
+  template <class... Parts>
+  void log(LogLevel level, const Parts&... parts) const {
+    host_->log(raw_, static_cast<int32_t>(level), text(parts...).c_str());
+  }
+
+  // What follows is for the kernel's own thread, outside parallel_for.
+
+  // Uninitialised memory on the device, until the kernel returns.
+  template <class T>
+  T* scratch(int64_t count) const {
+    size_t size = 0;
+    require(!__builtin_mul_overflow(count, sizeof(T), &size), "no scratch can hold ", count,
+            " elements");
+    void* memory = nullptr;
+    check(host_->allocate_scratch(raw_, size, &memory));
+    return static_cast<T*>(memory);
+  }
+
+  // For selected rows, shape[0] is the number of rows to store.
+  template <class Output>
+  Output allocate(Pending<Output> output, Span<const int64_t> shape) const {
+    check(host_->allocate_output(raw_, output.raw(), {shape.data(), shape.size()}));
+    return Output(output.raw());
+  }
+
+  // The plugin's one T, made on first use and destroyed by the host. All threads share it.
+  template <class T>
+  T& state() const {
+    return get_state<T>(0);
+  }
+
+  // A T that no other call uses until this one ends, so that it needs no lock. Later calls get it
+  // again, which suits a cache.
+  template <class T>
+  T& exclusive_state() const {
+    return get_state<T>(OPDOCK_STATE_EXCLUSIVE);
+  }
+
+  // Calls an op that has one output, which lasts until the kernel returns:
+  //   In<float> sum = ctx.call<float>("add", {x, y});
+  template <class T>
+  In<T> call(const char* op, Span<const Value> args) const {
+    Value output;
+    call(op, args, Span<Value>(&output, 1));
+    require(output.type == OPDOCK_VALUE_TENSOR, op, " did not return one tensor");
+    const In<T> result(output.as.tensor);
+    require(std::is_void_v<T> || result.dtype() == dtype_of<T>(), op, " returned ", result.dtype(),
+            ", not ", dtype_of<T>());
+    require(result.is_contiguous(), op, " returned a view with strides");
+    return result;
+  }
+
+  // Calls an op that has one output, and has it write there: ctx.call("add", {x, y}, out).
+  void call(const char* op, Span<const Value> args, const TensorView& out) const {
+    Value output(out);
+    call(op, args, Span<Value>(&output, 1));
+  }
+
+  // Calls any op. Each output is a tensor to write to, Value::skip(), or Value() to get a new one.
+  void call(const char* op, Span<const Value> args, Span<Value> outputs) const {
+    check(host_->call_op(raw_, op, args.data(), args.size(), outputs.data(), outputs.size()));
+  }
+
+ private:
+  void check(OpdockError* error) const { detail::check(host_, error); }
+
+  template <class Body>
+  static void run_piece(const Body& body, int64_t begin, int64_t end, int worker) {
+    if constexpr (std::is_invocable_v<const Body&, int64_t, int64_t, int>) {
+      body(begin, end, worker);
+    } else {
+      body(begin, end);
+    }
+  }
+
+  template <class T>
+  T& get_state(uint32_t flags) const {
+    const OpdockStateDef def{sizeof def, flags,
+                             [](void* /*user*/, OpdockContext* context, void** state) {
+                               return catch_errors(context->host, [&] { *state = new T(); });
+                             },
+                             [](void* /*user*/, void* state) { delete static_cast<T*>(state); },
+                             nullptr};
+    void* state = nullptr;
+    check(host_->get_state(raw_, &def, &state));
+    return *static_cast<T*>(state);
+  }
+
+  OpdockContext* raw_;
+  const OpdockHost* host_;
+};
+
+using Context = DeviceContext<OPDOCK_DEVICE_CPU>;
+
+}  // namespace opdock

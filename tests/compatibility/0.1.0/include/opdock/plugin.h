@@ -1,0 +1,204 @@
+// The header that a plugin includes: its entry, and the registration of its ops and kernels.
+//
+//   OPDOCK_PLUGIN(demo, "1.0.0", p) {
+//     p.op("negate(Tensor x) -> Tensor(out)").rule("... -> ...").kernel(negate);
+//   }
+#pragma once
+
+#include <opdock/abi.h>
+#include <opdock/context.h>
+#include <opdock/detail/signature.h>
+#include <opdock/dtype.h>
+#include <opdock/error.h>
+#include <opdock/list.h>
+#include <opdock/meta_tensor.h>
+#include <opdock/tensor_view.h>
+#include <opdock/value.h>
+
+namespace opdock {
+
+// What a kernel's signature does not say: KernelOptions().priority(10).label("avx2").
+class KernelOptions {
+ public:
+  // Among the kernels that fit a call the highest wins. The reference kernels have 0, and those of
+  // the cpu plugin 10.
+  KernelOptions priority(int value) const { return with(&KernelOptions::priority_, value); }
+  // Tensors that have another layout are converted to this one, and outputs are converted back.
+  KernelOptions layout(Layout value) const { return with(&KernelOptions::layout_, value); }
+  // A word that tells the kernel from its fellows in lists and profiles.
+  KernelOptions label(const char* value) const { return with(&KernelOptions::label_, value); }
+  // The arguments that the kernel takes, if it wants fewer or another order: "x, axis".
+  KernelOptions args(const char* value) const { return with(&KernelOptions::args_, value); }
+
+ private:
+  friend class OpBuilder;
+
+  template <class T>
+  KernelOptions with(T KernelOptions::* field, T value) const {
+    KernelOptions changed = *this;
+    changed.*field = value;
+    return changed;
+  }
+
+  int priority_ = 0;
+  Layout layout_ = Layout::none;
+  const char* label_ = nullptr;
+  const char* args_ = nullptr;
+};
+
+// Describes one op. Mistakes are reported when the plugin is loaded.
+class OpBuilder {
+ public:
+  OpBuilder(const OpdockHost* host, OpdockRegistrar* registrar, int32_t op)
+      : host_(host), registrar_(registrar), op_(op) {}
+
+  // Any property that abi.h lists at set_property. The common ones have functions of their own.
+  OpBuilder& set(const char* key, const char* value) {
+    host_->set_property(registrar_, op_, key, value);
+    return *this;
+  }
+
+  OpBuilder& doc(const char* text) { return set("doc", text); }
+  // Shapes and sharding: "... c, c -> ... c".
+  OpBuilder& rule(const char* rule) { return set("rule", rule); }
+  OpBuilder& backward(const char* op) { return set("backward", op); }
+  // The tensors that may be absent: "scale, bias".
+  OpBuilder& optional(const char* names) { return set("optional", names); }
+  // The outputs that exist only for the gradient.
+  OpBuilder& intermediate(const char* names) { return set("intermediate", names); }
+  // "x -> out" adds the op NAME_, which writes `out` over x.
+  OpBuilder& inplace(const char* pairs) { return set("inplace", pairs); }
+  // "x -> out" makes `out` a view of x in the inferred shape.
+  OpBuilder& view(const char* pairs) { return set("view", pairs); }
+  // The outputs that don't have the first input's dtype: "mask: bool, y: weight".
+  OpBuilder& out_dtype(const char* pairs) { return set("out_dtype", pairs); }
+  // Converts these inputs to their common dtype, which the outputs take too.
+  OpBuilder& promote(const char* names) {
+    return set("data_type", names).set("support_trans_dtype", names);
+  }
+  // No engine may merge or drop calls.
+  OpBuilder& effectful() { return set("effectful", "true"); }
+  // Groups of inputs in which the op is linear, so that a partial sum may pass through it: "x, y"
+  // for a sum, "x; y" for a product.
+  OpBuilder& linear(const char* groups) { return set("linear", groups); }
+  // For `opdock check`: the arguments of a valid call, "x=float32[2, 3], axis=1". Give any number.
+  OpBuilder& example(const char* arguments) { return set("example", arguments); }
+  // For `opdock check`: the values that inputs may hold, "x: 0.1 to 10".
+  OpBuilder& range(const char* ranges) { return set("range", ranges); }
+
+  // A rule that depends on attributes or ranks: void(RuleWriter&, the op's arguments...), with a
+  // Meta for each tensor. `args` is as in KernelOptions.
+  template <class... Params>
+  OpBuilder& rule(void (*function)(RuleWriter&, Params...), const char* args = nullptr) {
+    return set_function(host_->set_rule_function, function, args);
+  }
+
+  // Sizes and dtypes that a rule can't say: void(InferContext&, arguments..., MetaOut outputs...).
+  template <class... Params>
+  OpBuilder& infer(void (*function)(InferContext&, Params...), const char* args = nullptr) {
+    return set_function(host_->set_infer_function, function, args);
+  }
+
+  // Attributes that differ for a shard: void(ShardWriter&, arguments..., MetaOut outputs...), where
+  // the tensors have one rank's shapes.
+  template <class... Params>
+  OpBuilder& shard(void (*function)(ShardWriter&, Params...), const char* args = nullptr) {
+    return set_function(host_->set_shard_function, function, args);
+  }
+
+  // void(Context&, the op's arguments..., its outputs...). Write a lambda with a leading +.
+  template <class KernelContext, class... Params>
+  OpBuilder& kernel(void (*function)(KernelContext&, Params...),
+                    const KernelOptions& options = {}) {
+    using Adapter = detail::Adapter<KernelContext&, Params...>;
+    const Adapter adapter;
+    const OpdockSignature signature = adapter.signature(options.args_);
+    const OpdockKernelDef def{sizeof def,
+                              KernelContext::device_type,
+                              static_cast<int32_t>(options.layout_),
+                              options.priority_,
+                              options.label_,
+                              &signature,
+                              &Adapter::template call<OpdockContext>,
+                              reinterpret_cast<void*>(function)};
+    host_->add_kernel(registrar_, op_, &def);
+    return *this;
+  }
+
+  // One kernel for each type: kernels(FloatTypes{}, [](auto t) { return &relu<decltype(t)>; }).
+  template <class... Ts, class Pick>
+  OpBuilder& kernels(Types<Ts...> /*types*/, Pick pick, const KernelOptions& options = {}) {
+    (kernel(pick(Ts{}), options), ...);
+    return *this;
+  }
+
+ private:
+  template <class Setter, class First, class... Params>
+  OpBuilder& set_function(Setter setter, void (*function)(First, Params...), const char* args) {
+    using Adapter = detail::Adapter<First, Params...>;
+    const Adapter adapter;
+    const OpdockSignature signature = adapter.signature(args);
+    const OpdockInferDef def{sizeof def, &signature, &Adapter::template call<OpdockInferContext>,
+                             reinterpret_cast<void*>(function)};
+    setter(registrar_, op_, &def);
+    return *this;
+  }
+
+  const OpdockHost* host_;
+  OpdockRegistrar* registrar_;
+  int32_t op_;
+};
+
+class PluginBuilder {
+ public:
+  PluginBuilder(const OpdockHost* host, OpdockRegistrar* registrar)
+      : host_(host), registrar_(registrar) {}
+
+  // Puts the ops in this namespace, and not in the plugin's name.
+  void set_namespace(const char* name) { host_->set_namespace(registrar_, name); }
+
+  // Defines an op: "clip(Tensor x, double limit = 1) -> Tensor(out)".
+  OpBuilder op(const char* schema) {
+    return {host_, registrar_, host_->define_op(registrar_, schema)};
+  }
+
+  // An op that is defined elsewhere, by its full name, to add kernels to.
+  OpBuilder extend(const char* name) {
+    return {host_, registrar_, host_->extend_op(registrar_, name)};
+  }
+
+  // For the headers that wrap the tables of ext/.
+  template <class Table>
+  const Table& extension(const char* name) const {
+    const void* table = host_->find_extension(name);
+    if (table == nullptr) fail(ErrorCode::unimplemented, "this host lacks the extension ", name);
+    return *static_cast<const Table*>(table);
+  }
+  const OpdockHost* host() const { return host_; }
+  OpdockRegistrar* registrar() const { return registrar_; }
+
+ private:
+  const OpdockHost* host_;
+  OpdockRegistrar* registrar_;
+};
+
+// The body of an entry. OPDOCK_PLUGIN calls it, and so can a plugin that is linked into its host.
+inline OpdockError* register_plugin(const OpdockHost* host, OpdockRegistrar* registrar,
+                                    const char* name, const char* version,
+                                    void (*body)(PluginBuilder&)) {
+  // All of this SDK works with the first ABI. What is newer is asked for where it is used.
+  const OpdockPluginDef def{sizeof def, 1, name, version};
+  if (host->declare_plugin(registrar, &def) == 0) return nullptr;
+  PluginBuilder builder(host, registrar);
+  return catch_errors(host, [&] { body(builder); });
+}
+
+}  // namespace opdock
+
+// Defines the plugin's entry. The block that follows registers through `builder`.
+#define OPDOCK_PLUGIN(name, version, builder)                                                      \
+  static void opdock_register_##name(::opdock::PluginBuilder&);                                    \
+  extern "C" OpdockError* opdock_plugin_init(const OpdockHost* host, OpdockRegistrar* registrar) { \
+    return ::opdock::register_plugin(host, registrar, #name, version, &opdock_register_##name);    \
+  }                                                                                                \
+  static void opdock_register_##name([[maybe_unused]] ::opdock::PluginBuilder&(builder))

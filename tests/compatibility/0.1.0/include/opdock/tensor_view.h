@@ -1,0 +1,157 @@
+// The tensors that a kernel takes. The type of each parameter tells the host what to pass.
+#pragma once
+
+#include <opdock/abi.h>
+#include <opdock/dtype.h>
+#include <opdock/error.h>
+#include <opdock/span.h>
+
+namespace opdock {
+
+// A default-made Device is "wherever the inputs are".
+struct Device : OpdockDevice {
+  constexpr Device() : OpdockDevice{} {}
+  constexpr Device(OpdockDevice raw) : OpdockDevice(raw) {}
+  constexpr explicit Device(int32_t device_type, int32_t device_index = 0)
+      : OpdockDevice{device_type, device_index} {}
+
+  static constexpr Device cpu() { return Device(OPDOCK_DEVICE_CPU); }
+  constexpr explicit operator bool() const { return type != 0; }
+  constexpr bool is_cpu() const { return type == OPDOCK_DEVICE_CPU; }
+
+  friend constexpr bool operator==(Device a, Device b) {
+    return a.type == b.type && (a.index == b.index || a.is_cpu());
+  }
+  friend constexpr bool operator!=(Device a, Device b) { return !(a == b); }
+};
+
+// "cpu", "cuda", "cuda:1", "device12".
+inline void append_text(std::string& out, Device device) {
+  if (device.type == OPDOCK_DEVICE_CUDA) {
+    out += "cuda";
+  } else {
+    out += device.is_cpu() ? "cpu" : text("device", device.type);
+  }
+  if (device.index != 0) out += text(':', device.index);
+}
+
+enum class Kind : int32_t { dense = OPDOCK_KIND_DENSE, selected_rows = OPDOCK_KIND_SELECTED_ROWS };
+
+enum class Layout : int32_t {
+  none = OPDOCK_LAYOUT_NONE,
+  nchw = OPDOCK_LAYOUT_NCHW,
+  nhwc = OPDOCK_LAYOUT_NHWC,
+};
+
+// An axis from 0 up: normalize_axis(-1, 3) is 2. One that is out of range is an error.
+inline int normalize_axis(int64_t axis, int rank) {
+  require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for rank ", rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+// The description of a tensor of any dtype. It owns nothing, and is cheap to copy.
+class TensorView {
+ public:
+  explicit TensorView(const OpdockTensor* raw) : raw_(raw) {}
+
+  int rank() const { return raw_->rank; }
+  Span<const int64_t> shape() const { return {raw_->shape, static_cast<size_t>(raw_->rank)}; }
+  Span<const int64_t> strides() const { return {raw_->strides, static_cast<size_t>(raw_->rank)}; }
+  // A negative axis counts from the end.
+  int64_t dim(int64_t axis) const { return raw_->shape[normalize_axis(axis, rank())]; }
+  int64_t stride(int64_t axis) const { return raw_->strides[normalize_axis(axis, rank())]; }
+
+  int64_t numel() const {
+    int64_t count = 1;
+    for (const int64_t size : shape()) count *= size;
+    return count;
+  }
+
+  // Whether the elements lie in row-major order with no gaps.
+  bool is_contiguous() const {
+    int64_t expected = 1;
+    for (int axis = rank() - 1; axis >= 0; --axis) {
+      if (raw_->shape[axis] != 1 && raw_->strides[axis] != expected) return numel() == 0;
+      expected *= raw_->shape[axis];
+    }
+    return true;
+  }
+
+  DType dtype() const { return raw_->dtype; }
+  Device device() const { return raw_->device; }
+  Kind kind() const { return static_cast<Kind>(raw_->kind); }
+  Layout layout() const { return static_cast<Layout>(raw_->layout); }
+
+  size_t lod_levels() const { return raw_->lod_levels; }
+  // The offsets of one level, coarsest first. A negative level counts from the finest.
+  Span<const int64_t> lod(int level) const {
+    const auto levels = static_cast<int>(raw_->lod_levels);
+    require(level >= -levels && level < levels, "a tensor with ", levels,
+            " levels of LoD has no level ", level);
+    const OpdockInts& offsets = raw_->lod[level < 0 ? level + levels : level];
+    return {offsets.data, offsets.size};
+  }
+
+  // Of selected rows: which rows are stored, and how many the whole tensor has.
+  Span<const int64_t> rows() const {
+    return {raw_->rows, kind() == Kind::selected_rows ? static_cast<size_t>(dim(0)) : 0};
+  }
+  int64_t height() const { return raw_->height; }
+
+  const OpdockTensor* raw() const { return raw_; }
+
+ protected:
+  const OpdockTensor* raw_;
+};
+
+// A tensor of T, which is const in an input, and void for "any dtype". Use the aliases below.
+template <class T, uint32_t Flags = 0, Kind TensorKind = Kind::dense>
+class TensorOf : public TensorView {
+ public:
+  explicit TensorOf(const OpdockTensor* raw)
+      : TensorView(raw), data_(static_cast<T*>(raw->data)), numel_(TensorView::numel()) {}
+
+  T* data() const { return data_; }
+  // Kept here so that it costs nothing in the condition of a loop.
+  int64_t numel() const { return numel_; }
+
+  int64_t* mutable_rows() const {
+    static_assert(TensorKind == Kind::selected_rows && !std::is_const_v<T>, "needs a RowsOut");
+    return raw_->rows;
+  }
+
+ private:
+  T* data_;
+  int64_t numel_;
+};
+
+// Row-major with no gaps. The host copies whatever is not, and expands what the rule broadcasts.
+template <class T>
+using In = TensorOf<const T>;
+template <class T>
+using Out = TensorOf<T>;
+
+// With any strides. What the rule broadcasts comes in the broadcast shape, with strides of zero.
+template <class T>
+using StridedIn = TensorOf<const T, OPDOCK_PARAM_STRIDED>;
+template <class T>
+using StridedOut = TensorOf<T, OPDOCK_PARAM_STRIDED>;
+
+// A gradient that the kernel sums over the axes that were broadcast: those with a stride of zero.
+template <class T>
+using SummedOut = TensorOf<T, OPDOCK_PARAM_SUMMED>;
+
+// Selected rows. data() holds the stored rows, row-major.
+template <class T>
+using RowsIn = TensorOf<const T, 0, Kind::selected_rows>;
+template <class T>
+using RowsOut = TensorOf<T, 0, Kind::selected_rows>;
+
+// An Out or RowsOut whose size the kernel finds. Context::allocate gives it memory.
+template <class Output>
+class Pending : public TensorView {
+ public:
+  using TensorView::TensorView;
+};
+
+}  // namespace opdock
