@@ -15,6 +15,9 @@ from scikit_build_core.build import (
 from dev import environment
 from dev.checkout import PREFIX
 
+# The wheel's tag, for every hook: the glibc of the environment's sysroot. All else is bundled.
+os.environ["_PYTHON_HOST_PLATFORM"] = f"manylinux_2_28_{platform.machine()}"
+
 
 def build_wheel(
     wheel_directory: str,
@@ -29,7 +32,5 @@ def build_wheel(
         CMAKE_EXECUTABLE=str(PREFIX / "bin/cmake"),
         # The Python that pip builds for need not have jaxlib.
         CMAKE_INCLUDE_PATH=str(next(PREFIX.glob("lib/python*/site-packages/jaxlib/include"))),
-        # The glibc of the environment's sysroot; every other library is bundled.
-        _PYTHON_HOST_PLATFORM=f"manylinux_2_28_{platform.machine()}",
     )
     return build.build_wheel(wheel_directory, dict(config_settings or {}), metadata_directory)
