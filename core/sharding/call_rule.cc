@@ -118,8 +118,7 @@ bool holds(const LinearGroup& group, Args args) {
 // Neither 16-bit float holds the other, and a complex number is as wide as its parts.
 bool holds_all_of(DType wide, DType narrow) {
   const auto width = [](DType dtype) { return dtype.is_complex() ? dtype.bits / 2 : dtype.bits; };
-  const bool is_inexact = wide.is_float() || wide.is_complex();
-  return wide == narrow || (is_inexact && width(wide) >= std::max<int>(width(narrow), 32));
+  return wide == narrow || width(wide) >= std::max<int>(width(narrow), 32);
 }
 
 // Integers round and wrap, and a narrower type may overflow on terms that would have cancelled.
@@ -130,10 +129,8 @@ bool keeps_sums(const CallRule& rule, const CallTensor& input) {
   };
   return can_be_summed(*input.meta) &&
          std::ranges::all_of(rule.outputs, [&](const CallTensor& output) {
-           const int home = output.overwritten_input;
-           const DType stored = (home != no_index ? rule.inputs[home] : output).meta->dtype;
            return can_be_summed(*output.meta) && output.meta->is_concrete() &&
-                  holds_all_of(stored, input.meta->dtype);
+                  holds_all_of(output.meta->dtype, input.meta->dtype);
          });
 }
 

@@ -83,8 +83,8 @@ def test_the_headers_keep_all_that_a_release_declared(release, stage):
     assert breaks(interface_of(release / "include"), interface_of(stage / "include")) == []
 
 
-def test_the_library_keeps_every_function_of_a_release(release, stage):
-    command = ["nm", "-Dj", "--defined-only", stage / "lib/libopdock.so"]
+def test_the_libraries_keep_every_function_of_a_release(release, stage):
+    command = ["nm", "-Dj", "--defined-only", *stage.glob("lib/libopdock*.so")]
     exported = set(subprocess.check_output(command, text=True).split())
     functions = interface_of(release / "include").functions
     assert "opdock_op_call" in functions

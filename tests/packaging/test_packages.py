@@ -80,7 +80,7 @@ def user(request):
 def test_the_program_runs_a_plugin_that_is_dropped_in(user):
     np.save(user.home / "x.npy", np.array([[3, 4]], np.float32))
     np.save(user.home / "w.npy", np.array([1, 2], np.float32))
-    user.run("opdock", "run", "sample.rms_norm", "x.npy", "w.npy", "-o", "y.npy")
+    user.run("opdock", "run", "sample.rms_norm", "x=x.npy", "weight=w.npy", "-o", "y.npy")
     np.testing.assert_allclose(np.load(user.home / "y.npy"), [[3, 8]] / np.sqrt(12.5), rtol=1e-5)
     assert "rejected" not in user.run("opdock", "doctor")
 

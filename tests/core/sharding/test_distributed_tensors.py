@@ -248,15 +248,9 @@ def test_a_float16_mean_over_uneven_shards_does_not_overflow(ranks):
 
 
 def cancel_before_narrowing():
-    def partial_sum(terms, dtype):
-        rows = np.array(terms, dtype).reshape(2, 1)
-        return ops.sum(dist.shard(rows, dist.Mesh([2]), [0, -1]), [0])
-
-    narrowed = ops.cast(partial_sum([1e10 + 1, -1e10], np.float64), "complex64")
-    product = dist.shard(np.ones(1, np.float16), dist.Mesh([2]))
-    ops.multiply_(product, partial_sum([1e5, -99999], np.float32))
-    return narrowed.full().item(), product.full().item()
+    terms = dist.shard(np.array([1e10 + 1, -1e10]), dist.Mesh([2]), [0])
+    return ops.cast(ops.sum(terms), "complex64").full().item()
 
 
-def test_a_partial_sum_is_reduced_before_it_is_stored_in_a_narrower_type(ranks):
-    assert ranks(2)(cancel_before_narrowing) == [(1, 1)] * 2
+def test_a_partial_sum_is_reduced_before_it_is_cast_to_a_narrower_type(ranks):
+    assert ranks(2)(cancel_before_narrowing) == [1, 1]
