@@ -12,6 +12,6 @@ void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& sym
 
 // The same, with the outputs in the context's arena and absent ones marked so. Their `lod_source`
 // is one of `args`' metas. Only within an EpochGuard.
-Values infer(const Op& op, Args args, InferContext& context);
+Values infer(const Op& called, Args args, InferContext& context);
 
 }  // namespace opdock::core

@@ -1,3 +1,9 @@
+# A wheel is nothing without this folder.
+if(SKBUILD)
+  foreach(package Python nanobind dlpack)
+    set(CMAKE_REQUIRE_FIND_PACKAGE_${package} ON)
+  endforeach()
+endif()
 find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module NumPy)
 if(Python_FOUND)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir

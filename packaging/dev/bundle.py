@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -36,6 +37,8 @@ COMPILED_IN = (
 # A process must have one unwinder. Our own files keep the system's, which so comes first in every
 # search; the copy serves the libraries that need newer arithmetic from it.
 _UNWINDER = "libgcc_s.so.1"
+
+_BINUTILS = f"{platform.machine()}-conda-linux-gnu"
 
 
 def bundle(tree: Path) -> None:
@@ -71,7 +74,7 @@ def _copy_libraries(files: list[Path], folder: Path) -> dict[str, Path]:
             stem, _, version = name.partition(".")
             if stem in LIBRARIES and name not in copies:
                 copy = copies[name] = folder / f"{stem}-opdock.{version}"
-                _output("strip", "--strip-unneeded", "-o", copy, PREFIX / "lib" / name)
+                _output(f"{_BINUTILS}-strip", "--strip-unneeded", "-o", copy, PREFIX / "lib" / name)
                 _patch(copy, "--set-soname", copy.name)
                 waiting.append(copy)
     return copies
@@ -97,7 +100,7 @@ def _needed(file: Path) -> list[str]:
 
 def _exports(library: Path) -> list[str]:
     """Without the names of symbol versions, which nm lists as absolute symbols."""
-    rows = map(str.split, _output("nm", "--dynamic", "--defined-only", library).splitlines())
+    rows = map(str.split, _output(f"{_BINUTILS}-nm", "--dynamic", "--defined-only", library).splitlines())
     return [name.partition("@")[0] for _, kind, name in rows if kind != "A"]
 
 

@@ -96,3 +96,10 @@ def test_pkg_config_builds_a_plugin_and_a_host(prefix, root, tmp_path):
     succeed("cc", root / "samples/host/c_host.c", *flags("opdock"), "-o", host)
     assert succeed("nm", "-Dj", "--defined-only", plugin).stdout.split() == ["opdock_plugin_init"]
     check_host(host, plugin)
+
+
+def test_the_public_headers_compile_as_cpp17_without_a_warning(stage):
+    names = [path.name for path in (stage / "include/opdock").glob("*.h") if path.name != "cuda.h"]
+    source = "".join(f"#include <opdock/{name}>\n" for name in names)
+    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-fsyntax-only", f"-I{stage}/include"]
+    succeed("c++", *flags, "-xc++", "-", input=source)

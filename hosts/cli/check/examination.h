@@ -59,7 +59,7 @@ struct Examination {
   bool is_thorough = false;  // the cases are few, and are meant to show a fault
   std::map<const Subject*, Coverage> coverage;
 
-  std::optional<Incident> run(const std::vector<Case>& cases);
+  std::optional<Incident> run(const std::vector<Case>& given);
 };
 
 }  // namespace opdock::checker

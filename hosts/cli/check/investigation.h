@@ -24,7 +24,7 @@ class Investigation {
 
  private:
   std::vector<Case> plan();
-  void conclude(const Incident& incident, const std::vector<Case>& cases);
+  void conclude(const Incident& first, const std::vector<Case>& cases);
   std::vector<Call> isolate(Incident& incident, const std::vector<Case>& cases) const;
   void omit_symptoms(const Incident& incident);
   std::string explain_absence(const Subject& subject) const;

@@ -111,7 +111,7 @@ def test_help_names_each_command_and_each_has_its_own(cli):
 
 def test_the_version_is_that_of_the_project(cli, root):
     name, version = cli("--version").stdout.split()
-    assert f"project({name} VERSION {version} " in (root / "CMakeLists.txt").read_text()
+    assert f'name = "{name}"\nversion = "{version}"' in (root / "pyproject.toml").read_text()
 
 
 @pytest.mark.parametrize("words", ["", "frobnicate", "run", "list --colour", "config", "show a b"])

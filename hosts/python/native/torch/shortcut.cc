@@ -1,7 +1,6 @@
 #include "hosts/python/native/torch/shortcut.h"
 
 #include <algorithm>
-#include <bit>
 #include <span>
 
 #include "hosts/python/native/torch/shim.h"
@@ -122,7 +121,8 @@ bool prepare(nb::handle runtime, const nb::dict& given) {
 }
 
 nb::object wrap(nb::handle entry) {
-  static PyMethodDef method{"call", std::bit_cast<PyCFunction>(&call),
+  static PyMethodDef method{"call",
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&call)),
                             METH_VARARGS | METH_KEYWORDS};
   return own(PyCFunction_NewEx(&method, entry.ptr(), nb::getattr(entry, "__module__").ptr()));
 }

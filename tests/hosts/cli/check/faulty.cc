@@ -41,147 +41,134 @@ struct VectorOp {
   Body body;
 };
 
-#define BODY [](Context & ctx, const float* x, float* out, int64_t n)
+#define PARAMETERS Context &ctx, const float *x, float *out, int64_t n
 
 const VectorOp vector_ops[] = {
-    {"reads_one_past", "out-of-bounds-read", BODY{twice(x, out, 0, n), touch(x + n);
-}  // namespace
-}
-, {"reads_one_before", "out-of-bounds-read", BODY{twice(x, out, 0, n), touch(x - 1);
-}
-}
-, {"reads_far_away", "out-of-bounds-read", BODY{twice(x, out, 0, n), touch(x + n + 100000);
-}
-}
-, {"reads_whole_vectors", "out-of-bounds-read",
-   BODY{twice(x, out, 0, n), touch(x + (n + 1) / 2 * 2 - 1);
-}
-}
-, {"writes_one_past", "out-of-bounds-write", BODY{twice(x, out, 0, n), out[n] = 0;
-}
-}
-, {"writes_one_before", "out-of-bounds-write", BODY{twice(x, out, 0, n), out[-1] = 0;
-}
-}
-, {"writes_past_if_large", "out-of-bounds-write",
-   BODY{twice(x, out, 0, n), out[n > 16384 ? n : 0] = 2 * x[0];
-}
-}
-, {"writes_past_if_single", "out-of-bounds-write",
-   BODY{twice(x, out, 0, n), out[1] = n > 1 ? 2 * x[1] : 0;
-}
-}
-, {"overruns_scratch", "out-of-bounds-write",
-   BODY{twice(x, out, 0, n), ctx.scratch<float>(n)[n] = 1;
-}
-}
-, {"reads_past_scratch", "out-of-bounds-read", BODY{float* copy = ctx.scratch<float>(n);
-std::copy_n(x, n, copy);
-for (int64_t i = 0; i < n; ++i) out[i] = copy[i] + copy[i + 1];
-}
-}
-, {"skips_the_last", "unwritten-output", BODY{twice(x, out, 0, n - 1);
-}
-}
-, {"skips_the_tail_if_long", "unwritten-output", BODY{twice(x, out, 0, n > 1000 ? n / 8 * 8 : n);
-}
-}
-, {"skips_zeros", "unwritten-output",
-   BODY{for (int64_t i = 0; i < n; ++i){if (x[i] != 0) out[i] = 2 * x[i];
-}
-}
-}
-, {"adds_to_the_output", "old-contents", BODY{for (int64_t i = 0; i < n; ++i) out[i] += 2 * x[i];
-}
-}
-, {"scales_the_output_by_zero", "old-contents",
-   BODY{for (int64_t i = 0; i < n; ++i) out[i] = 0 * out[i] + 2 * x[i];
-}
-}
-, {"trusts_scratch", "uninitialised-memory",
-   BODY{twice(x, out, 0, n), out[0] += *ctx.scratch<float>(1);
-}
-}
-, {"doubles_its_input", "changed-input",
-   BODY{twice(x, const_cast<float*>(x), 0, n), std::copy_n(x, n, out);
-}
-}
-, {"borrows_its_input", "changed-input", BODY{volatile float* first = const_cast<float*>(x);
-*first = -*first;
-*first = -*first;
-twice(x, out, 0, n);
-}
-}
-, {"aborts_at_seventeen", "crash", BODY{n == 17 ? std::abort() : twice(x, out, 0, n);
-}
-}
-, {"exits", "crash", BODY{std::exit(0);
-}
-}
-, {"counts_its_calls", "earlier-call", BODY{static int calls = 0;
-twice(x, out, 0, n), out[0] += 0.01F * calls++;
-}
-}
-, {"tires", "earlier-call", BODY{static int calls = 0;
-twice(x, out, 0, n), out[0] += ++calls > 50 ? 1 : 0;
-}
-}
-, {"keeps_its_first_size", "earlier-call", BODY{static const float size = n;
-for (int64_t i = 0; i < n; ++i) out[i] = x[i] / size;
-}
-}
-, {"caches_by_size", "earlier-call", BODY{auto& cache = ctx.exclusive_state<std::vector<float>>();
-if (std::ssize(cache) != n) cache.assign(x, x + n);
-twice(cache.data(), out, 0, n);
-}
-}
-, {"shares_a_buffer", "shared-state", BODY{static std::vector<float> buffer(1 << 21);
-twice(x, buffer.data(), 0, n), std::copy_n(buffer.data(), n, out);
-}
-}
-, {"restarts_each_piece", "thread-dependence",
-   BODY{ctx.parallel_for(n, [&](int64_t begin, int64_t end) {
-     float total = 0;
-     for (int64_t i = begin; i < end; ++i) out[i] = total += x[i];
-   });
-}
-}
-, {"needs_pieces_in_order", "thread-dependence",
-   BODY{ctx.parallel_for(n, 4096, [&](int64_t begin, int64_t end) {
-     for (int64_t i = begin; i < end; ++i) out[i] = x[i] + (i > 0 ? out[i - 1] : 0);
-   });
-}
-}
-, {"divides_unevenly", "thread-dependence", BODY{const int64_t share = n / ctx.thread_count();
-ctx.parallel_for(ctx.thread_count(), 1,
-                 [&](int64_t begin, int64_t end) { twice(x, out, begin * share, end * share); });
-}
-}
-, {"races_on_each_item", "race", BODY{volatile float total = 0;
-ctx.parallel_for(n, [&](int64_t begin, int64_t end) {
-  for (int64_t i = begin; i < end; ++i) total = total + x[i];
-});
-std::fill_n(out, n, total);
-}
-}
-, {"races_on_each_piece", "race", BODY{float total = 0;
-ctx.parallel_for(n, [&](int64_t begin, int64_t end) { total += sum(x, begin, end); });
-std::fill_n(out, n, total);
-}
-}
-, {"allocates_in_a_loop", "forbidden-call",
-   BODY{ctx.parallel_for(
-       n, [&](int64_t begin, int64_t end) { ctx.scratch<float>(1), twice(x, out, begin, end); });
-}
-}
-, {"hangs_if_odd", "hang",
-   BODY{while (n % 2 == 1) std::this_thread::sleep_for(std::chrono::seconds(1));
-twice(x, out, 0, n);
-}
-}
-,
-}
-;
+    {"reads_one_past", "out-of-bounds-read", [](PARAMETERS) { twice(x, out, 0, n), touch(x + n); }},
+    {"reads_one_before", "out-of-bounds-read",
+     [](PARAMETERS) { twice(x, out, 0, n), touch(x - 1); }},
+    {"reads_far_away", "out-of-bounds-read",
+     [](PARAMETERS) { twice(x, out, 0, n), touch(x + n + 100000); }},
+    {"reads_whole_vectors", "out-of-bounds-read",
+     [](PARAMETERS) { twice(x, out, 0, n), touch(x + (n + 1) / 2 * 2 - 1); }},
+    {"writes_one_past", "out-of-bounds-write", [](PARAMETERS) { twice(x, out, 0, n), out[n] = 0; }},
+    {"writes_one_before", "out-of-bounds-write",
+     [](PARAMETERS) { twice(x, out, 0, n), out[-1] = 0; }},
+    {"writes_past_if_large", "out-of-bounds-write",
+     [](PARAMETERS) { twice(x, out, 0, n), out[n > 16384 ? n : 0] = 2 * x[0]; }},
+    {"writes_past_if_single", "out-of-bounds-write",
+     [](PARAMETERS) { twice(x, out, 0, n), out[1] = n > 1 ? 2 * x[1] : 0; }},
+    {"overruns_scratch", "out-of-bounds-write",
+     [](PARAMETERS) { twice(x, out, 0, n), ctx.scratch<float>(n)[n] = 1; }},
+    {"reads_past_scratch", "out-of-bounds-read",
+     [](PARAMETERS) {
+       float* copy = ctx.scratch<float>(n);
+       std::copy_n(x, n, copy);
+       for (int64_t i = 0; i < n; ++i) out[i] = copy[i] + copy[i + 1];
+     }},
+    {"skips_the_last", "unwritten-output", [](PARAMETERS) { twice(x, out, 0, n - 1); }},
+    {"skips_the_tail_if_long", "unwritten-output",
+     [](PARAMETERS) { twice(x, out, 0, n > 1000 ? n / 8 * 8 : n); }},
+    {"skips_zeros", "unwritten-output",
+     [](PARAMETERS) {
+       for (int64_t i = 0; i < n; ++i) {
+         if (x[i] != 0) out[i] = 2 * x[i];
+       }
+     }},
+    {"adds_to_the_output", "old-contents",
+     [](PARAMETERS) {
+       for (int64_t i = 0; i < n; ++i) out[i] += 2 * x[i];
+     }},
+    {"scales_the_output_by_zero", "old-contents",
+     [](PARAMETERS) {
+       for (int64_t i = 0; i < n; ++i) out[i] = 0 * out[i] + 2 * x[i];
+     }},
+    {"trusts_scratch", "uninitialised-memory",
+     [](PARAMETERS) { twice(x, out, 0, n), out[0] += *ctx.scratch<float>(1); }},
+    {"doubles_its_input", "changed-input",
+     [](PARAMETERS) { twice(x, const_cast<float*>(x), 0, n), std::copy_n(x, n, out); }},
+    {"borrows_its_input", "changed-input",
+     [](PARAMETERS) {
+       volatile float* first = const_cast<float*>(x);
+       *first = -*first;
+       *first = -*first;
+       twice(x, out, 0, n);
+     }},
+    {"aborts_at_seventeen", "crash",
+     [](PARAMETERS) { n == 17 ? std::abort() : twice(x, out, 0, n); }},
+    {"exits", "crash", [](PARAMETERS) { std::exit(0); }},
+    {"counts_its_calls", "earlier-call",
+     [](PARAMETERS) {
+       static int calls = 0;
+       twice(x, out, 0, n), out[0] += 0.01F * calls++;
+     }},
+    {"tires", "earlier-call",
+     [](PARAMETERS) {
+       static int calls = 0;
+       twice(x, out, 0, n), out[0] += ++calls > 50 ? 1 : 0;
+     }},
+    {"keeps_its_first_size", "earlier-call",
+     [](PARAMETERS) {
+       static const float size = n;
+       for (int64_t i = 0; i < n; ++i) out[i] = x[i] / size;
+     }},
+    {"caches_by_size", "earlier-call",
+     [](PARAMETERS) {
+       auto& cache = ctx.exclusive_state<std::vector<float>>();
+       if (std::ssize(cache) != n) cache.assign(x, x + n);
+       twice(cache.data(), out, 0, n);
+     }},
+    {"shares_a_buffer", "shared-state",
+     [](PARAMETERS) {
+       static std::vector<float> buffer(1 << 21);
+       twice(x, buffer.data(), 0, n), std::copy_n(buffer.data(), n, out);
+     }},
+    {"restarts_each_piece", "thread-dependence",
+     [](PARAMETERS) {
+       ctx.parallel_for(n, [&](int64_t begin, int64_t end) {
+         float total = 0;
+         for (int64_t i = begin; i < end; ++i) out[i] = total += x[i];
+       });
+     }},
+    {"needs_pieces_in_order", "thread-dependence",
+     [](PARAMETERS) {
+       ctx.parallel_for(n, 4096, [&](int64_t begin, int64_t end) {
+         for (int64_t i = begin; i < end; ++i) out[i] = x[i] + (i > 0 ? out[i - 1] : 0);
+       });
+     }},
+    {"divides_unevenly", "thread-dependence",
+     [](PARAMETERS) {
+       const int64_t share = n / ctx.thread_count();
+       ctx.parallel_for(ctx.thread_count(), 1, [&](int64_t begin, int64_t end) {
+         twice(x, out, begin * share, end * share);
+       });
+     }},
+    {"races_on_each_item", "race",
+     [](PARAMETERS) {
+       volatile float total = 0;
+       ctx.parallel_for(n, [&](int64_t begin, int64_t end) {
+         for (int64_t i = begin; i < end; ++i) total = total + x[i];
+       });
+       std::fill_n(out, n, total);
+     }},
+    {"races_on_each_piece", "race",
+     [](PARAMETERS) {
+       float total = 0;
+       ctx.parallel_for(n, [&](int64_t begin, int64_t end) { total += sum(x, begin, end); });
+       std::fill_n(out, n, total);
+     }},
+    {"allocates_in_a_loop", "forbidden-call",
+     [](PARAMETERS) {
+       ctx.parallel_for(n, [&](int64_t begin, int64_t end) {
+         ctx.scratch<float>(1), twice(x, out, begin, end);
+       });
+     }},
+    {"hangs_if_odd", "hang",
+     [](PARAMETERS) {
+       if (n % 2 == 1) std::this_thread::sleep_for(std::chrono::hours(1));
+       twice(x, out, 0, n);
+     }},
+};
 
 template <size_t index>
 void on_vector(Context& ctx, In<float> x, Out<float> out) {
@@ -267,7 +254,8 @@ void first_of_rows(Context&, In<float> x, Out<float> out) {
 }
 
 void divides_by_width(Context&, In<float> x, Out<float> out) {
-  std::fill_n(out.data(), out.numel(), static_cast<float>(x.numel() / x.dim(1)));
+  const int64_t rows = x.numel() / x.dim(1);
+  std::fill_n(out.data(), out.numel(), static_cast<float>(rows));
 }
 
 void ignores_strides(Context&, StridedIn<float> x, Out<float> out) {
