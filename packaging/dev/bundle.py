@@ -100,7 +100,9 @@ def _needed(file: Path) -> list[str]:
 
 def _exports(library: Path) -> list[str]:
     """Without the names of symbol versions, which nm lists as absolute symbols."""
-    rows = map(str.split, _output(f"{_BINUTILS}-nm", "--dynamic", "--defined-only", library).splitlines())
+    rows = map(
+        str.split, _output(f"{_BINUTILS}-nm", "--dynamic", "--defined-only", library).splitlines()
+    )
     return [name.partition("@")[0] for _, kind, name in rows if kind != "A"]
 
 

@@ -18,4 +18,4 @@ dependencies:
   - cli11 >=2.4,<3
   - python 3.12.*
   - numpy >=2,<3
-  - nanobind >=2.4
+  - nanobind >=2.4,<3
