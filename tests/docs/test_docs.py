@@ -1,21 +1,13 @@
-"""The docs quote the samples word for word, and their links lead somewhere.
-
-A comment before a block of code names the file that it is a region of:
-
-    <!-- from samples/rms_norm/rms_norm.cc -->
-"""
+"""The manual's code is tested, as docs/contributing.md describes, and its links lead somewhere."""
 
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("samples/**/*.md")])
-BLOCK = re.compile(r"^(?:<!-- from (\S+) -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+from docs.pages import BLOCK, MARK, PAGES, ROOT, blocks_of
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -27,28 +19,50 @@ def is_region_of(code, file):
     return textwrap.dedent(code) in map(textwrap.dedent, regions)
 
 
-@each_page
-def test_marked_code_is_a_region_of_its_file(page):
-    marked = [(source, code) for source, _, code in BLOCK.findall(page.read_text()) if source]
-    assert len(marked) == page.read_text().count("<!-- from "), "a mark has no block after it"
-    for source, code in marked:
-        assert is_region_of(code, ROOT / source), f"{source} no longer has:\n{code}"
+def prose_of(page):
+    return re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @each_page
-def test_each_whole_plugin_and_all_code_of_the_manual_is_marked(page):
-    for source, language, code in BLOCK.findall(page.read_text()):
-        is_manual = page.name == "writing-an-op.md" and language in ("c", "cpp", "cmake")
-        # test_writing_an_op.py holds what a console block shows to what its commands print.
-        is_plugin = "OPDOCK_PLUGIN(" in code and language != "console"
-        assert source or not (is_manual or is_plugin), f"no sample has:\n{code}"
+def test_each_block_is_quoted_or_run_or_no_code(page):
+    for block in blocks_of(page):
+        is_plain_text = not block.language and not re.search(r"^\$ ", block.code, re.MULTILINE)
+        is_tested = block.mark or block.is_run or block.is_dev_command
+        assert is_tested or is_plain_text, f"nothing tests line {block.line}:\n{block.code}"
 
 
 @each_page
-def test_relative_links_lead_to_files(page):
-    prose = re.sub(r"`[^`]*`", "", BLOCK.sub("", page.read_text()))
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_each_mark_is_true(page):
+    assert not MARK.search(prose_of(page)), "a mark has no block after it"
+    for mark, file, _, code, _ in blocks_of(page):
+        if mark == "from":
+            assert is_region_of(code, ROOT / file), f"{file} no longer has:\n{code}"
+        elif mark == "run by":
+            assert page.name in (ROOT / file).read_text(), f"{file} does not read this page"
+
+
+@each_page
+def test_dev_commands_name_files_and_benchmarks_that_exist(page):
+    for block in (block for block in blocks_of(page) if block.is_dev_command):
+        words = shlex.split(block.code, comments=True)
+        files = [word for word in words if re.fullmatch(r"(docs|samples|tests)/[a-z\d_./]+", word)]
+        files += [
+            f"tests/benchmarks/{name}.py" for name in re.findall(r"dev bench (\w+)", block.code)
+        ]
+        assert [file for file in files if not (ROOT / file).exists()] == []
+
+
+@each_page
+def test_relative_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), f"{target.name} has no #{anchor}"
 
 
 def test_the_op_reference_is_what_its_script_writes_today():
