@@ -65,13 +65,8 @@ def fuzz(arguments: list[str]) -> None:
         grown = STATE / "fuzz" / parser
         grown.mkdir(parents=True, exist_ok=True)
         defaults = [
-            *(
-                "-max_total_time=300",
-                "-timeout=10",
-                "-verbosity=0",
-                "-print_funcs=0",
-                "-print_final_stats=1",
-            ),
+            *("-max_total_time=300", "-timeout=10"),
+            *("-verbosity=0", "-print_funcs=0", "-print_final_stats=1"),
             *(f"-dict={corpus.with_name('tokens.dict')}", f"-artifact_prefix={grown}-"),
         ]
         program = tree.directory / f"tests/fuzz/fuzz_{parser}"
@@ -106,6 +101,7 @@ def package(arguments: list[str]) -> None:
     tree = BuildTree()
     tree.build()
     folder = STATE / "packages"
+    shutil.rmtree(folder, ignore_errors=True)
     archive: list[str | Path] = ["cpack", "--config", tree.directory / "CPackConfig.cmake"]
     archive += ["-B", folder, f"-DCPACK_PRE_BUILD_SCRIPTS={ROOT}/packaging/cmake/bundle.cmake"]
     run_step(archive, environment.variables())

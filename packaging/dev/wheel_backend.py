@@ -6,6 +6,7 @@ import os
 import platform
 from typing import Mapping
 
+from packaging.tags import sys_tags
 from scikit_build_core import build
 from scikit_build_core.build import build_sdist as build_sdist
 from scikit_build_core.build import (
@@ -15,8 +16,10 @@ from scikit_build_core.build import (
 from dev import environment
 from dev.checkout import PREFIX
 
-# The wheel's tag, for every hook: the glibc of the environment's sysroot. All else is bundled.
-os.environ["_PYTHON_HOST_PLATFORM"] = f"manylinux_2_28_{platform.machine()}"
+# The wheel's tag, for every hook. It needs this Python, and the glibc of the environment's sysroot.
+_PYTHON = next(sys_tags())
+_PLATFORM = f"manylinux_2_28_{platform.machine()}"
+os.environ["SKBUILD_WHEEL_TAGS"] = f"{_PYTHON.interpreter}-{_PYTHON.abi}-{_PLATFORM}"
 
 
 def build_wheel(

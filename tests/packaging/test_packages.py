@@ -1,6 +1,7 @@
 """What `./dev package` made works outside the checkout, with our environment on no path."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -94,7 +95,28 @@ def test_no_file_needs_a_library_from_our_environment(user):
     assert os.path.realpath(sys.prefix) not in listing
     missing = {line.split(".")[0].strip() for line in listing.splitlines() if "not found" in line}
     assert missing <= {"libmpi", "libnccl"}
+
+
+def test_it_has_the_parts_that_a_build_may_leave_out_and_the_licences(user):
+    prefix = Path(user.run("opdock", "config", "--prefix").strip())
+    names = {file.name for file in prefix.rglob("*")}
+    assert {"libopdock_onnxruntime.so", "libopdock_xla.so", "cpu.so", "mpi.so"} <= names
+    assert {"LICENSE", "NOTICE"} <= {file.name for file in prefix.glob("share/opdock/*")}
     assert (prefix / "share/opdock/licenses/glog/COPYING").exists()
+
+
+def test_no_file_needs_a_newer_system_than_manylinux_2_28(user):
+    prefix = Path(user.run("opdock", "config", "--prefix").strip())
+    files = [prefix / "bin/opdock", *prefix.rglob("*.so*"), *prefix.glob("libexec/*/*")]
+    listing = subprocess.check_output(["readelf", "--version-info", *files], text=True)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", listing))) <= 28
+    unwinder = "".join(re.findall(r"File: libgcc_s\.so\.1 .*\n(?:.* Name: .*\n)+", listing))
+    assert max(map(int, re.findall(r"GCC_(\d+)", unwinder))) <= 7
+
+
+def test_the_wheel_is_tagged_for_the_python_of_its_extension(root):
+    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
+    assert f"-{python}-{python}-manylinux_2_28_" in package(root, "opdock-*.whl").name
 
 
 def test_the_wheel_runs_the_main_job_beside_another_glog_and_cpp_runtime(with_wheel):
