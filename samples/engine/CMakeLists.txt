@@ -1,6 +1,9 @@
-# Against an installed opdock: cmake -B build -DCMAKE_PREFIX_PATH=$(opdock config --prefix)
-cmake_minimum_required(VERSION 3.20)
-project(engine CXX)
+# A project of its own, with an engine that takes its shapes and kernels from opdock:
+#
+#   cmake -B build -DCMAKE_PREFIX_PATH="$(opdock config --prefix)" && cmake --build build
+#   build/train
+cmake_minimum_required(VERSION 3.25)
+project(engine LANGUAGES CXX)
 
 find_package(opdock REQUIRED)
 

@@ -9,6 +9,6 @@ set_target_properties(sample_rms_norm sample_plain_c sample_tour PROPERTIES CXX_
 # The tests build these as users do. This target gives clang-tidy their compile commands.
 add_library(sample_objects OBJECT EXCLUDE_FROM_ALL
   "${samples}/engine/engine.cc" "${samples}/engine/train.cc"
-  "${samples}/host/c_host.c" "${samples}/host/cpp_host.cc" "${samples}/scale_rows/scale_rows.cc")
-target_include_directories(sample_objects PRIVATE "${PROJECT_SOURCE_DIR}/hosts/api/include")
-target_link_libraries(sample_objects PRIVATE opdock::sdk)
+  "${samples}/host/c_host.c" "${samples}/host/cpp_host.cc" "${samples}/host/ranks_host.cc"
+  "${samples}/scale_rows/scale_rows.cc" "${samples}/tour/shapes.cc")
+target_link_libraries(sample_objects PRIVATE standard_api)
