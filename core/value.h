@@ -23,6 +23,11 @@ inline Values items(OpdockValue& value) {
 }
 inline Args items(const OpdockValue& value) { return items(const_cast<OpdockValue&>(value)); }
 
+// The flags of a caller's value that this version does not know.
+inline uint32_t strange_flags(const OpdockValue& value) {
+  return value.flags & ~OPDOCK_VALUE_OWNED;
+}
+
 inline Value tensor_value(const OpdockTensor* tensor) { return TensorView(tensor); }
 
 inline Value list_value(Values list) {

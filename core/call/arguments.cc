@@ -137,6 +137,13 @@ void check_item(const Argument& arg, const OpdockValue& value, uint32_t expected
 
 }  // namespace
 
+void check_flags(Args values) {
+  for (const OpdockValue& value : values) {
+    require(strange_flags(value) == 0, "a value has the unknown flags ", strange_flags(value));
+    if (value.type == OPDOCK_VALUE_LIST) check_flags(items(value));
+  }
+}
+
 Args bind_arguments(const OpDefinition& op, Args args, Arena& arena) {
   if (is_bound(op, args)) return args;
   require(args.size() <= op.args.size(), "it takes at most ", op.args.size(),

@@ -6,6 +6,9 @@
 
 namespace opdock::core {
 
+// Refuses the flags that this version does not know.
+void check_flags(Args values);
+
 // Fills in defaults, widens numbers, and reads attributes that come as tensors.
 Args bind_arguments(const OpDefinition& op, Args args, Arena& arena);
 

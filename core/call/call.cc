@@ -1,7 +1,5 @@
 #include "core/call/call.h"
 
-#include <glog/logging.h>
-
 #include "core/call/arguments.h"
 #include "core/call/execution.h"
 #include "core/sharding/distributed_call.h"
@@ -45,35 +43,6 @@ using Home = OutputPlan::Home;
   undo.allocated = 0;
 }
 
-std::string describe_kernel(const Plan& plan) {
-  if (plan.kernel == nullptr) return "view";
-  const KernelManifest& kernel = plan.kernel->manifest();
-  return text(kernel_key(kernel), ' ',
-              kernel.label.empty() ? plan.kernel->plugin->manifest().name : kernel.label);
-}
-
-[[gnu::noinline]] void execute_watched(const Plan& plan, Args args, Values outputs,
-                                       CallContext& context) {
-  const std::string& name = plan.op->definition().name;
-  Observers& observers = context.runtime().observers();
-  const bool is_watched = observers.any();
-  const int64_t start = is_watched ? now_ns() : 0;
-  VLOG(3) << "calling " << name << ": " << describe_kernel(plan);
-
-  if (plan.setting.device != plan.device) {
-    const std::string cause = text("no kernel for ", plan.device, ' ', plan.dtype);
-    context.runtime().warn_once(
-        text(name, ": ", cause, ", so it runs on the CPU, with copies both ways"));
-    if (is_watched)
-      observers.tell({Event::Kind::fallback, name, cause, plan.dtype, plan.device, start});
-  }
-  execute(plan, args, outputs, context);
-  if (is_watched) {
-    observers.tell({Event::Kind::call, name, describe_kernel(plan), plan.dtype, plan.setting.device,
-                    start, now_ns() - start});
-  }
-}
-
 [[gnu::always_inline]] inline void follow(PlanCache::Entry& entry, Args args, Values outputs,
                                           const CallOptions& options) {
   const PlanCache::Use use(entry);
@@ -83,40 +52,24 @@ std::string describe_kernel(const Plan& plan) {
       can_run_directly(plan, args, outputs)) {
     execute_directly(plan, args, outputs, context);
   } else {
-    execute_watched(plan, args, outputs, context);
+    execute(plan, args, outputs, context);
   }
-}
-
-// An op that is in place and invokes another has that one write to its inputs.
-Values outputs_in_place(const OpDefinition& op, Args args, Values outputs, Arena& arena) {
-  const Values given = arena.copy(outputs.data(), outputs.size());
-  for (size_t i = 0; i < std::min(given.size(), op.outputs.size()); ++i) {
-    const int arg = op.outputs[i].inplace_arg;
-    if (arg == no_index || arg >= std::ssize(args)) continue;
-    require(args[arg].type != OPDOCK_VALUE_LIST, "a list can't be written in place through invoke");
-    if (given[i].type == OPDOCK_VALUE_TENSOR && args[arg].type == OPDOCK_VALUE_TENSOR) {
-      check_description(given[i].as.tensor);
-      check_given_in_place(*given[i].as.tensor, *args[arg].as.tensor);
-    }
-    given[i] = copy_value(args[arg], arena);
-  }
-  return given;
 }
 
 [[gnu::noinline]] void bind_and_call(const Op& op, Args args, Values outputs,
                                      const CallOptions& options, Workspace& workspace) {
-  // No plan fits a distributed tensor, so every call with one comes this way.
+  // No plan fits an unknown flag or a distributed tensor, so every call with one comes this way.
+  check_flags(args);
+  check_flags(outputs);
   if (holds_distributed(args) || holds_distributed(outputs)) {
     return call_distributed(op, args, outputs, options);
   }
   const ArenaScope scope(workspace.scratch);
   const BoundCall bound = bind_call(op, args, workspace.scratch);
-  const bool is_redirected = bound.op != &op && op.definition().is_inplace;
-  const Values used =
-      is_redirected ? outputs_in_place(op.definition(), args, outputs, workspace.scratch) : outputs;
+  const Values used = bind_outputs(op, args, outputs, workspace.scratch);
   follow(workspace.plans.find_or_make(*bound.op, bound.args, used, workspace.scratch), bound.args,
          used, options);
-  for (size_t i = 0; is_redirected && i < outputs.size(); ++i) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].type == OPDOCK_VALUE_NONE) outputs[i] = used[i];
   }
 }
@@ -145,6 +98,23 @@ BoundCall bind_call(const Op& op, Args args, Arena& arena, uint32_t tensor_type)
   if (op.invoked == nullptr) fail(ErrorCode::not_found, op.invoke_problem);
   check_arguments(definition, args, tensor_type);
   return bind_call(*op.invoked, op.invocation->arguments(args, arena), arena, tensor_type);
+}
+
+Values bind_outputs(const Op& op, Args args, Values outputs, Arena& arena) {
+  const OpDefinition& definition = op.definition();
+  if (op.invoked == nullptr || !definition.is_inplace) return outputs;
+  const Values given = arena.copy(outputs.data(), outputs.size());
+  for (size_t i = 0; i < std::min(given.size(), definition.outputs.size()); ++i) {
+    const int arg = definition.outputs[i].inplace_arg;
+    if (arg == no_index || arg >= std::ssize(args)) continue;
+    require(args[arg].type != OPDOCK_VALUE_LIST, "a list can't be written in place through invoke");
+    if (given[i].type == OPDOCK_VALUE_TENSOR && args[arg].type == OPDOCK_VALUE_TENSOR) {
+      check_description(given[i].as.tensor);
+      check_given_in_place(*given[i].as.tensor, *args[arg].as.tensor);
+    }
+    given[i] = copy_value(args[arg], arena);
+  }
+  return given;
 }
 
 void call(const OpdockOp& handle, Args args, Values outputs, const CallOptions& options) {

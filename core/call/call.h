@@ -26,4 +26,8 @@ struct BoundCall {
 BoundCall bind_call(const Op& op, Args args, Arena& arena,
                     uint32_t tensor_type = OPDOCK_VALUE_TENSOR);
 
+// The outputs for that op. They are `outputs` themselves, unless `op` is in place and invokes
+// another, which is then given the inputs to write to.
+Values bind_outputs(const Op& op, Args args, Values outputs, Arena& arena);
+
 }  // namespace opdock::core

@@ -1,5 +1,7 @@
 #include "core/call/execution.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 
 #include "core/call/pending_outputs.h"
@@ -376,6 +378,13 @@ class Execution {
   std::span<OpdockTensor> shown_outputs_;
 };
 
+std::string describe_kernel(const Plan& plan) {
+  if (plan.kernel == nullptr) return "view";
+  const KernelManifest& kernel = plan.kernel->manifest();
+  return text(kernel_key(kernel), ' ',
+              kernel.label.empty() ? plan.kernel->plugin->manifest().name : kernel.label);
+}
+
 }  // namespace
 
 Args without_skips(Args outputs, Arena& arena) {
@@ -387,7 +396,20 @@ Args without_skips(Args outputs, Arena& arena) {
 }
 
 void execute(const Plan& plan, Args args, Values outputs, CallContext& context) {
+  const std::string& name = plan.op->definition().name;
+  VLOG(3) << "calling " << name << ": " << describe_kernel(plan);
+  Observers& observers = context.runtime().observers();
+  const bool is_watched = observers.any();
+  const int64_t start = is_watched ? now_ns() : 0;
+  if (is_watched && plan.setting.device != plan.device) {
+    observers.tell(
+        {Event::Kind::fallback, name, fallback_cause(plan), plan.dtype, plan.device, start});
+  }
   Execution(plan, args, outputs, context).run();
+  if (is_watched) {
+    observers.tell({Event::Kind::call, name, describe_kernel(plan), plan.dtype, plan.setting.device,
+                    start, now_ns() - start});
+  }
 }
 
 }  // namespace opdock::core

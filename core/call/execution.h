@@ -7,7 +7,7 @@
 
 namespace opdock::core {
 
-// Any plan.
+// Any plan. It tells the observers.
 void execute(const Plan& plan, Args args, Values outputs, CallContext& context);
 
 // Whether a direct plan's given outputs lie apart from each other and from the inputs, but for an

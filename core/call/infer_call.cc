@@ -50,16 +50,6 @@ void point_lod_at_host(Values inferred, Args copies, Args originals) {
   }
 }
 
-// Unless an infer function has said, an output's kind is that which its kernel writes.
-void take_kinds_from_kernel(const Op& op, Args args, Values outputs) {
-  const Kernel* kernel = choose_kernel(op, OPDOCK_DEVICE_CPU, args, outputs);
-  if (kernel == nullptr) return;
-  const auto params = std::span(kernel->manifest().signature.params).last(outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    for_each_meta(outputs[i], [&](MetaTensor& meta, size_t) { meta.kind = params[i].kind; });
-  }
-}
-
 }  // namespace
 
 Values infer(const Op& called, Args args, InferContext& context) try {
@@ -84,6 +74,7 @@ void infer(const OpdockOp& handle, Args args, Values outputs, const Symbols& sym
   const ArenaScope scope(workspace.scratch);
   const Op& op = resolve(handle);
   std::ranges::fill(outputs, Value());
+  check_flags(args);
   InferContext context(workspace.scratch, symbols);
   const Values inferred = infer(op, args, context);
   require(outputs.size() == inferred.size(), op.definition().name, ": it has ", inferred.size(),

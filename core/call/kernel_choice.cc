@@ -71,6 +71,15 @@ const Kernel* choose_kernel(const Op& op, int32_t device_type, Args args, Args o
   return second_best;
 }
 
+void take_kinds_from_kernel(const Op& op, Args args, Values outputs) {
+  const Kernel* kernel = choose_kernel(op, OPDOCK_DEVICE_CPU, args, outputs);
+  if (kernel == nullptr) return;
+  const auto params = std::span(kernel->manifest().signature.params).last(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for_each_meta(outputs[i], [&](MetaTensor& meta, size_t) { meta.kind = params[i].kind; });
+  }
+}
+
 void fail_no_kernel(const Op& op, Device device, Args args, Args outputs) {
   std::vector<Parameter> key;
   add_to_key(key, args, 0);

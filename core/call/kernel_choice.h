@@ -9,6 +9,9 @@ namespace opdock::core {
 // Arguments and outputs hold MetaTensors, after inference. Null if none fits.
 const Kernel* choose_kernel(const Op& op, int32_t device_type, Args args, Args outputs);
 
+// Unless an infer function has said, an output's kind is that which its kernel writes.
+void take_kinds_from_kernel(const Op& op, Args args, Values outputs);
+
 // "no kernel for cpu float64; there are: cpu float32 (from demo.so)"
 [[noreturn]] void fail_no_kernel(const Op& op, Device device, Args args, Args outputs);
 

@@ -14,6 +14,14 @@ namespace {
 
 using Home = OutputPlan::Home;
 
+size_t count_metas(Args values) {
+  size_t count = 0;
+  for (const OpdockValue& value : values) {
+    count += std::ranges::count(items(value), OPDOCK_VALUE_META, &OpdockValue::type);
+  }
+  return count;
+}
+
 class Planner {
  public:
   Planner(const Op& op, Args args, Args outputs, Arena& storage, Arena& scratch)
@@ -23,10 +31,7 @@ class Planner {
         storage_(storage),
         scratch_(scratch),
         context_(scratch),
-        first_input_(scratch.make_array<int>(args.size())),
-        input_metas_(scratch),
-        input_plans_(scratch),
-        output_plans_(scratch) {
+        first_input_(scratch.make_array<int>(args.size())) {
     context_.world = &op.handle->runtime->world();
     plan_.op = &op;
     plan_.setting = {.runtime = op.handle->runtime, .snapshot = op.snapshot};
@@ -41,24 +46,13 @@ class Planner {
 
     plan_.device = plan_.setting.device = find_device();
     find_kernel();
-    for (uint32_t index = 0; index < args_.size(); ++index) plan_inputs(index);
-    const std::span<int> list_sizes = storage_.make_array<int>(outputs_.size());
-    for (uint32_t index = 0; index < outputs_.size(); ++index) {
-      const OpdockValue& metas = output_metas_[index];
-      list_sizes[index] =
-          metas.type == OPDOCK_VALUE_LIST ? static_cast<int>(metas.as.list.size) : -1;
-      for_each_meta(metas, [&](const MetaTensor& meta, uint32_t item) {
-        try {
-          plan_output({index, item}, meta);
-        } catch (const Error&) {
-          rethrow_about(text("the output ", TensorName(output_name(index), metas, item)));
-        }
-      });
-    }
-    plan_.list_sizes = list_sizes;
-    plan_.inputs = storage_.copy(input_plans_.items().data(), input_plans_.size());
-    plan_.outputs = storage_.copy(output_plans_.items().data(), output_plans_.size());
+    plan_inputs();
+    plan_outputs();
     summarize();
+    if (plan_.setting.device != plan_.device) {
+      plan_.setting.runtime->warn_once(text(definition_.name, ": ", fallback_cause(plan_),
+                                            ", so it runs on the CPU, with copies both ways"));
+    }
     return plan_;
   }
 
@@ -180,27 +174,36 @@ class Planner {
     return staging.broadcast ? "broadcast" : "in another layout";
   }
 
-  void plan_inputs(uint32_t index) {
-    first_input_[index] = static_cast<int>(input_plans_.size());
-    const ArgTraits& traits = definition_.args[index];
-    for_each_meta(arg_metas_[index], [&](const MetaTensor& meta, uint32_t item) {
-      const OpdockTensor& tensor = *Position{index, item}.in(args_).as.tensor;
-      input_metas_.push_back(&meta);
-      InputPlan& input = input_plans_.push_back({{index, item}, {}, relative_extent(tensor)});
-      is_plain_ &= tensor.byte_offset == 0 && tensor.lod_levels == 0;
-      if (plan_.kernel == nullptr) return;
-      const std::vector<int>& taken = plan_.kernel->binding.args;
-      const auto found = std::ranges::find(taken, static_cast<int>(index));
-      if (found == taken.end()) return;
+  void plan_inputs() {
+    plan_.inputs = inputs_ = storage_.make_array<InputPlan>(count_metas(arg_metas_));
+    input_metas_ = scratch_.make_array<const MetaTensor*>(inputs_.size());
+    int next = 0;
+    for (uint32_t index = 0; index < args_.size(); ++index) {
+      first_input_[index] = next;
+      for_each_meta(arg_metas_[index], [&](const MetaTensor& meta, uint32_t item) {
+        input_metas_[next] = &meta;
+        plan_input(inputs_[next++], {index, item}, meta);
+      });
+    }
+  }
 
-      input.staging = start_staging(params()[found - taken.begin()], meta);
-      if (traits.skips_transform) {
-        // A kernel on the CPU can't reach a device's memory.
-        if (!input.staging.device.is_cpu()) input.staging.device = tensor.device;
-        input.staging.layout = Layout::none;
-      }
-      input.staging.copy_cause = find_copy_cause(input.staging, tensor);
-    });
+  void plan_input(InputPlan& input, Position position, const MetaTensor& meta) {
+    const OpdockTensor& tensor = *position.in(args_).as.tensor;
+    input.position = position;
+    input.extent = relative_extent(tensor);
+    is_plain_ &= tensor.byte_offset == 0 && tensor.lod_levels == 0;
+    if (plan_.kernel == nullptr) return;
+    const std::vector<int>& taken = plan_.kernel->binding.args;
+    const auto found = std::ranges::find(taken, static_cast<int>(position.index));
+    if (found == taken.end()) return;
+
+    input.staging = start_staging(params()[found - taken.begin()], meta);
+    if (definition_.args[position.index].skips_transform) {
+      // A kernel on the CPU can't reach a device's memory.
+      if (!input.staging.device.is_cpu()) input.staging.device = tensor.device;
+      input.staging.layout = Layout::none;
+    }
+    input.staging.copy_cause = find_copy_cause(input.staging, tensor);
   }
 
   // The index among the inputs of an item of an argument, if there is such a tensor.
@@ -212,10 +215,30 @@ class Planner {
   }
 
   const OpdockTensor& input_tensor(int input) const {
-    return *input_plans_.items()[input].position.in(args_).as.tensor;
+    return *inputs_[input].position.in(args_).as.tensor;
   }
 
-  void plan_output(Position position, const MetaTensor& meta) {
+  void plan_outputs() {
+    const auto outputs = storage_.make_array<OutputPlan>(count_metas(output_metas_));
+    const auto list_sizes = storage_.make_array<int>(outputs_.size());
+    auto next = outputs.begin();
+    for (uint32_t index = 0; index < outputs_.size(); ++index) {
+      const OpdockValue& metas = output_metas_[index];
+      list_sizes[index] =
+          metas.type == OPDOCK_VALUE_LIST ? static_cast<int>(metas.as.list.size) : -1;
+      for_each_meta(metas, [&](const MetaTensor& meta, uint32_t item) {
+        try {
+          plan_output(*next++, {index, item}, meta);
+        } catch (const Error&) {
+          rethrow_about(text("the output ", TensorName(output_name(index), metas, item)));
+        }
+      });
+    }
+    plan_.outputs = outputs;
+    plan_.list_sizes = list_sizes;
+  }
+
+  void plan_output(OutputPlan& output, Position position, const MetaTensor& meta) {
     const OutputTraits& traits = definition_.outputs[position.index];
     const OpdockValue& whole = outputs_[position.index];
     const OpdockValue& request = whole.type == OPDOCK_VALUE_LIST ? position.in(outputs_) : whole;
@@ -223,7 +246,7 @@ class Planner {
         plan_.kernel != nullptr ? &params().last(outputs_.size())[position.index] : nullptr;
     const bool is_needed = param != nullptr && !param->has(OPDOCK_PARAM_OPTIONAL);
 
-    OutputPlan& output = output_plans_.push_back({position});
+    output.position = position;
     output.is_given = request.type == OPDOCK_VALUE_TENSOR;
     if (meta.is_absent()) {
       require(!output.is_given, "this call does not produce it");
@@ -280,9 +303,9 @@ class Planner {
       description.height = meta.dims[0];
     }
     if (meta.lod_levels == 0) return;
-    const auto source = std::ranges::find(input_metas_.items(), meta.lod_source);
-    require(source != input_metas_.items().end(), "it can share the LoD only of an input");
-    output.lod_source = static_cast<int>(source - input_metas_.items().begin());
+    const auto source = std::ranges::find(input_metas_, meta.lod_source);
+    require(source != input_metas_.end(), "it can share the LoD only of an input");
+    output.lod_source = static_cast<int>(source - input_metas_.begin());
     description.lod_levels = meta.lod_levels;
   }
 
@@ -326,9 +349,8 @@ class Planner {
     const OpdockTensor& tensor = is_view               ? input_tensor(output.alias)
                                  : existing != nullptr ? *existing
                                                        : output.description;
-    Staging* partner = is_view || output.home == Home::input
-                           ? &input_plans_.items()[output.alias].staging
-                           : nullptr;
+    Staging* partner =
+        is_view || output.home == Home::input ? &inputs_[output.alias].staging : nullptr;
     if (partner != nullptr && partner->param == nullptr) partner = nullptr;
     if (partner != nullptr) {
       staging.layout = partner->layout;
@@ -354,7 +376,7 @@ class Planner {
     plan_.runs_kernel = plan_.kernel != nullptr &&
                         (definition_.is_effectful || std::ranges::any_of(plan_.outputs, has_work));
     plan_.dtype = plan_.outputs.empty() ? DType() : DType(plan_.outputs[0].description.dtype);
-    for (const MetaTensor* input : input_metas_.items()) {
+    for (const MetaTensor* input : input_metas_) {
       const DType dtype = input->kernel_dtype();
       if (plan_.dtype.is_bool() || !plan_.dtype) plan_.dtype = dtype;
     }
@@ -383,13 +405,16 @@ class Planner {
   Args arg_metas_;
   Args output_metas_;
   std::span<int> first_input_;  // for each argument
-  ArenaList<const MetaTensor*> input_metas_;
-  ArenaList<InputPlan> input_plans_;
-  ArenaList<OutputPlan> output_plans_;
+  std::span<InputPlan> inputs_;
+  std::span<const MetaTensor*> input_metas_;
   bool is_plain_ = true;  // no tensor has an offset, and no input has LoD
 };
 
 }  // namespace
+
+std::string fallback_cause(const Plan& plan) {
+  return text("no kernel for ", plan.device, ' ', plan.dtype);
+}
 
 Plan make_plan(const Op& op, Args args, Args outputs, Arena& storage, Arena& scratch) {
   Planner planner(op, args, outputs, storage, scratch);

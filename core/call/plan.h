@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 
 #include "core/arena.h"
 #include "core/call/call_context.h"
@@ -83,6 +84,9 @@ struct Plan {
   std::span<const OutputPlan> outputs;
   std::span<const int> list_sizes;  // for each of the schema's outputs; -1 for a tensor
 };
+
+// Why a plan runs on the CPU when its tensors are elsewhere: "no kernel for cuda:0 int8".
+std::string fallback_cause(const Plan& plan);
 
 // For bound arguments. The plan points into `storage`; `scratch` may be rewound afterwards.
 Plan make_plan(const Op& op, Args args, Args outputs, Arena& storage, Arena& scratch);

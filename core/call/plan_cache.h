@@ -22,7 +22,7 @@ class KeyWriter {
   [[gnu::always_inline]] bool values(Args all) {
     if (!sink_(all.size())) return false;
     for (const OpdockValue& value : all) {
-      const uint32_t type = value.type;
+      const uint64_t type = value.type | uint64_t{strange_flags(value)} << 32;
       if (type == OPDOCK_VALUE_TENSOR) {
         if (!(sink_(type) && tensor(value.as.tensor))) return false;
       } else if (type <= OPDOCK_VALUE_FLOAT) {

@@ -2,25 +2,42 @@
 
 #include <algorithm>
 
+#include "core/call/arguments.h"
 #include "core/call/call.h"
 
 namespace opdock::core {
+namespace {
 
 using Home = OutputPlan::Home;
+
+bool has_tensor_attribute(const OpDefinition& op, Args args) {
+  for (size_t i = 0; i < std::min(args.size(), op.args.size()); ++i) {
+    const bool has_tensor =
+        std::ranges::count(items(args[i]), OPDOCK_VALUE_TENSOR, &OpdockValue::type) > 0;
+    if (has_tensor && op.args[i].slot == no_index) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 PreparedCall::PreparedCall(const OpdockOp& handle, Args args, Values outputs,
                            const CallOptions& options)
     : handle_(handle), runtime_(*handle.runtime), options_(options) {
   try {
+    check_flags(args);
+    check_flags(outputs);
     args_ = keep(args);
     // Marks of ownership are left behind, so these are the outputs that the call itself adds.
     OpdockValue made = copy_value(list_value(outputs), storage_);
     const std::unique_ptr<OpdockValue, void (*)(OpdockValue*)> undo(
         &made, [](OpdockValue* value) { release_value(*value); });
+    // The first plan says which outputs to make, and the second is for a call that is given them.
     outputs_ = items(made);
     replan();
     make_outputs(items(made));
     outputs_ = keep(items(made));
+    replan();
 
     for (size_t i = 0; i < outputs.size(); ++i) {
       OpdockValue& from = items(made)[i];
@@ -63,12 +80,10 @@ void PreparedCall::make_outputs(Values outputs) {
     if (size >= 0 && outputs[i].type == OPDOCK_VALUE_NONE) outputs[i] = allocate_list(size);
   }
   for (const OutputPlan& output : plan_.outputs) {
+    const bool is_new = output.home == Home::fresh || output.home == Home::view;
+    if (!is_new || output.is_given) continue;
     if (outputs[output.position.index].type == OPDOCK_VALUE_SKIP) continue;
     OpdockValue& value = output.position.in(outputs);
-    const OpDefinition& op = handle_.definition;
-    const bool is_in_place =
-        op.is_inplace && op.outputs[output.position.index].inplace_arg != no_index;
-    if (value.type != OPDOCK_VALUE_NONE || output.home == Home::none || is_in_place) continue;
     require(!output.is_pending, "the size of an output depends on data, so it can't be prepared");
     OpdockTensor description = output.description;
     if (output.lod_source != no_index) {
@@ -83,54 +98,42 @@ void PreparedCall::replan() {
   Workspace& workspace = Workspace::of_this_thread();
   const EpochGuard guard(workspace.reader);
   const ArenaScope scope(workspace.scratch);
-  direct_generation_ = UINT64_MAX;
+  planned_generation_ = direct_generation_ = UINT64_MAX;
+  const uint64_t generation = runtime_.registry().generation();
   const Op& op = resolve(handle_);
   snapshot_ = op.snapshot->shared_from_this();
   plan_storage_.reset();
   const BoundCall bound = bind_call(op, args_, plan_storage_);
   bound_ = bound.args;
-  shown_ = without_skips(outputs_, plan_storage_);
-  plan_ = make_plan(*bound.op, bound_, outputs_, plan_storage_, workspace.scratch);
-}
-
-bool PreparedCall::is_ready_to_run_directly() const {
-  const OpDefinition& op = handle_.definition;
-  // An attribute that comes as a tensor must be read again by each run.
-  for (size_t i = 0; i < std::min(args_.size(), op.args.size()); ++i) {
-    const bool has_tensor =
-        std::ranges::count(items(args_[i]), OPDOCK_VALUE_TENSOR, &OpdockValue::type) > 0;
-    if (has_tensor && op.args[i].slot == no_index) return false;
-  }
-  return plan_.is_direct && !op.is_inplace && !runtime_.observers().any() &&
-         std::ranges::count(plan_.outputs, Home::fresh, &OutputPlan::home) == 0 &&
-         can_run_directly(plan_, bound_, outputs_);
+  bound_outputs_ = bind_outputs(op, args_, outputs_, plan_storage_);
+  shown_ = without_skips(bound_outputs_, plan_storage_);
+  plan_ = make_plan(*bound.op, bound_, bound_outputs_, plan_storage_, workspace.scratch);
+  // An attribute that comes as a tensor may differ at each run, and the plan with it.
+  if (!has_tensor_attribute(op.definition(), args_)) planned_generation_ = generation;
 }
 
 void PreparedCall::run_slowly() {
-  const uint64_t generation = runtime_.registry().generation();
-  if (planned_generation_ != generation) {
-    try {
-      replan();
-    } catch (...) {
-      rethrow_about(handle_.definition.name);
+  try {
+    if (planned_generation_ != runtime_.registry().generation()) replan();
+    const bool lacks_output = std::ranges::count(plan_.outputs, Home::fresh, &OutputPlan::home) > 0;
+    if (!plan_.is_direct || lacks_output || runtime_.observers().any() ||
+        !can_run_directly(plan_, bound_, bound_outputs_)) {
+      CallContext context(plan_.setting, options_);
+      // The call stores an in-place output in its place, which the next run must find empty.
+      OpdockValue outputs = copy_value(list_value(bound_outputs_), context.arena());
+      execute(plan_, bound_, items(outputs), context);
+      return release_value(outputs);
     }
-    planned_generation_ = generation;
-  }
-  if (!is_ready_to_run_directly()) {
-    Workspace& workspace = Workspace::of_this_thread();
-    const ArenaScope scope(workspace.scratch);
-    OpdockValue outputs = copy_value(list_value(outputs_), workspace.scratch);
-    call(handle_, args_, items(outputs), options_);
-    release_value(outputs);
-    return;
+  } catch (...) {
+    rethrow_about(handle_.definition.name);
   }
   counted_outputs_.clear();
-  for (const OpdockValue& output : outputs_) {
+  for (const OpdockValue& output : bound_outputs_) {
     if (output.type == OPDOCK_VALUE_TENSOR && output.as.tensor->owner != nullptr) {
       counted_outputs_.push_back(output.as.tensor);
     }
   }
-  direct_generation_ = generation;
+  direct_generation_ = planned_generation_;
   run_directly();
 }
 

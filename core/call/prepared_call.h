@@ -33,7 +33,6 @@ class PreparedCall {
   }
 
   void run_slowly();
-  bool is_ready_to_run_directly() const;
   [[noreturn]] void fail_in_kernel(OpdockError* error) const;
   Values keep(Args values);
   void make_outputs(Values outputs);
@@ -47,6 +46,7 @@ class PreparedCall {
   uint64_t direct_generation_ = UINT64_MAX;
   Plan plan_;
   Args bound_;
+  Values bound_outputs_;
   Args shown_;  // the outputs, as the kernel gets them
   std::vector<const OpdockTensor*> counted_outputs_;
   std::shared_ptr<const Snapshot> snapshot_;  // keeps the plan's code alive

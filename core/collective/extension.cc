@@ -14,6 +14,8 @@ OpdockError* resolve_grouping(OpdockInferContext* raw, OpdockInts* grouping, int
                               int64_t* group_size) {
   auto& context = static_cast<InferContext&>(*raw);
   return catch_errors([&] {
+    require((exchanges & ~(OPDOCK_EXCHANGES_FORWARD | OPDOCK_EXCHANGES_BACKWARD)) == 0,
+            "unknown flags of exchanges: ", exchanges);
     if (grouping->size == 0) {
       if (context.world == nullptr) fail(ErrorCode::undecided, "the world's size is not known");
       const auto zeros = context.arena.make_array<int64_t>(context.world->size());

@@ -4,6 +4,7 @@
 
 #include "core/call/arguments.h"
 #include "core/call/call.h"
+#include "core/call/kernel_choice.h"
 #include "core/error.h"
 #include "core/infer/inference.h"
 #include "core/sharding/distributed.h"
@@ -181,7 +182,9 @@ CallRule rule_of_call(const Op& op, Args args) {
   check_arguments(target.op->definition(), target.args, OPDOCK_VALUE_META);
   InferContext context(arena);
   Inference inference(*target.op->plugin, *target.op->source, target.args, context);
-  rule.results = inference.run();
+  const Values results = inference.run();
+  take_kinds_from_kernel(*target.op, target.args, results);
+  rule.results = results;
 
   list_inputs(op.definition(), rule);
   list_outputs(op.definition(), target.op->definition(), rule);

@@ -40,6 +40,7 @@ class DistributedCall {
     given.reserve(inputs_.size());
     for (const Placed& input : inputs_) given.push_back(input.sharding);
     sharding_ = merge(rule_, mesh_->grid, given);
+    if (op_.definition().is_effectful) refuse_replicas();
     if (mesh_->is_strict.load(std::memory_order_relaxed)) refuse_gathers();
 
     std::vector<TensorRef> resharded;
@@ -151,6 +152,17 @@ class DistributedCall {
             "the output ", output.label(), " is ", DType(output.meta->dtype), " with shape ",
             output.meta->shape(), ", but the given tensor is ", DType(given.dtype), " with shape ",
             shape_of(given));
+  }
+
+  // A collective, or an op that draws random numbers, gives each rank a result of its own.
+  void refuse_replicas() const {
+    for (size_t i = 0; i < sharding_.outputs.size(); ++i) {
+      for (int dim = 0; dim < mesh_->grid.rank(); ++dim) {
+        require(mesh_->grid.size(dim) == 1 || !sharding_.outputs[i].is_replicated_along(dim),
+                "it is effectful, so the copies of ", rule_.outputs[i].label(), " along mesh dim ",
+                dim, " may differ; call it on the tensors' local parts");
+      }
+    }
   }
 
   // Before anything is sent, so that all ranks refuse alike and none is left waiting.

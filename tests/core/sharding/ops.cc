@@ -64,6 +64,13 @@ void power_grad(Context& /*ctx*/, Input x, Input weight, Input out_grad, Output 
   }
 }
 
+// Keeps the last row. Only the kernel's signature says that the result is selected rows.
+void last_row(Context& ctx, Input x, Pending<RowsOut<double>> pending) {
+  const RowsOut<double> out = ctx.allocate(pending, {1, x.dim(1)});
+  out.mutable_rows()[0] = x.dim(0) - 1;
+  std::copy_n(x.data() + x.numel() - x.dim(1), x.dim(1), out.data());
+}
+
 }  // namespace
 
 OPDOCK_PLUGIN(cut, "1.0.0", p) {
@@ -81,6 +88,7 @@ OPDOCK_PLUGIN(cut, "1.0.0", p) {
       .kernel(sized);
   p.op("lowest(Tensor x) -> Tensor(out)").rule("n -> ; min n").kernel(extremes);
   p.op("product(Tensor x) -> Tensor(out)").rule("n -> ; prod n").kernel(product);
+  p.op("last_row(Tensor x) -> Tensor(out)").rule("!r c -> r c").kernel(last_row);
   p.op("power(Tensor x, Tensor weight) -> Tensor(out)")
       .rule("n, -> ; mean n")
       .backward("power_grad")

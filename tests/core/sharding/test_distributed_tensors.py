@@ -229,6 +229,18 @@ def test_bad_input_gets_an_error_that_names_the_cause(alone, make, message):
         make(alone)
 
 
+def call_collectives_on_a_mesh():
+    tensor = dist.shard(X, dist.Mesh([2]), [0, -1])
+    for collective in (dist.replicated_all_reduce, dist.replicated_slice):
+        with pytest.raises(opdock.Error, match=r"may differ; call it on the tensors' local parts"):
+            collective(tensor)
+    return dist.replicated_all_reduce(tensor.local).tolist()
+
+
+def test_a_collective_refuses_a_distributed_tensor_and_leaves_the_ranks_in_step(ranks):
+    assert ranks(2)(call_collectives_on_a_mesh) == [(X[:2] + X[2:]).tolist()] * 2
+
+
 def write_to_a_slice():
     tensor = dist.shard(np.ones(4), dist.Mesh([2]))
     ops.scale_(tensor.reshard([0]), 2)

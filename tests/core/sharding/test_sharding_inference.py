@@ -235,6 +235,7 @@ def test_the_rule_of_a_call_spells_out_runs_products_and_broadcasts():
     [
         ("unreduced", [[4, 6]], {"b"}),
         ("pick", [[4, 6]], set()),
+        ("last_row", [[4, 6]], set()),
         ("heads", [[12], [3]], {"h"}),
         ("sum_exp", [[4, 6], [4]], {"b", "n"}),
         ("sum_exp_grad", [[4, 6], [4], [4], [4]], {"b"}),
