@@ -28,11 +28,15 @@ class PropertyReader {
   void doc() { op_.doc = value_; }
   void forward() { op_.forward = parse_schema(value_); }
 
-  // No call needs these two, so they are only checked. A tester reads their text.
+  // No call needs these three, so they are only checked. A tester reads their text.
   void example() { parse_example(value_, op_.schema); }
   void range() {
     Arena arena;
     parse_ranges(value_, op_.schema, arena);
+  }
+
+  void skip_check() {
+    each([&] { scanner_.expect_name("the name of a stage"); });
   }
 
   void invoke() {
@@ -261,6 +265,7 @@ constexpr std::array properties{
     Property{"out_dtype", &PropertyReader::out_dtype},
     Property{"range", &PropertyReader::range},
     Property{"rule", &PropertyReader::rule},
+    Property{"skip_check", &PropertyReader::skip_check},
     Property{"skip_transform", &PropertyReader::skip_transform},
     Property{"support_trans_dtype", &PropertyReader::support_trans_dtype},
     Property{"view", &PropertyReader::view},

@@ -52,13 +52,14 @@ OpdockError* opdock_runtime_map(OpdockRuntime* runtime, const OpdockMappingConte
   });
 }
 
-void opdock_signature_release(const OpdockKernelSignature* signature) {
+void opdock_kernel_signature_release(const OpdockKernelSignature* signature) {
   delete static_cast<const OwnedSignature*>(signature);
 }
 
-OpdockError* opdock_signature_infer(OpdockRuntime* runtime, const OpdockKernelSignature* signature,
-                                    const OpdockMappingContext* context,
-                                    const OpdockSymbols* symbols) {
+OpdockError* opdock_kernel_signature_infer(OpdockRuntime* runtime,
+                                           const OpdockKernelSignature* signature,
+                                           const OpdockMappingContext* context,
+                                           const OpdockSymbols* symbols) {
   return catch_errors([&] {
     const ForeignOp foreign(context);
     const OpdockKernelSignature call = read_kernel_signature(signature);
@@ -68,9 +69,10 @@ OpdockError* opdock_signature_infer(OpdockRuntime* runtime, const OpdockKernelSi
   });
 }
 
-OpdockError* opdock_signature_call(OpdockRuntime* runtime, const OpdockKernelSignature* signature,
-                                   const OpdockMappingContext* context,
-                                   const OpdockCallOptions* options) {
+OpdockError* opdock_kernel_signature_call(OpdockRuntime* runtime,
+                                          const OpdockKernelSignature* signature,
+                                          const OpdockMappingContext* context,
+                                          const OpdockCallOptions* options) {
   return catch_errors([&] {
     const ForeignOp foreign(context);
     const OpdockKernelSignature call = read_kernel_signature(signature);

@@ -1,4 +1,4 @@
-// c_api.h: the profiler, an observer like any other.
+// c_api/observers.h: the profiler, an observer like any other.
 
 #include <unistd.h>
 
@@ -7,10 +7,7 @@
 #include <array>
 #include <boost/nowide/utf/convert.hpp>
 #include <boost/property_tree/json_parser/detail/write.hpp>
-#include <cerrno>
-#include <cstring>
 #include <format>
-#include <fstream>
 #include <map>
 
 #include "core/error.h"
@@ -111,12 +108,12 @@ struct OpdockProfiler {
     return result;
   }
 
-  void write_trace(std::ostream& out) const {
-    out << R"({"displayTimeUnit": "ns", "traceEvents": [)";
+  std::string format_trace() const {
+    std::string out = R"({"displayTimeUnit": "ns", "traceEvents": [)";
     for (const Record& traced : records) {
       const Row& row = *traced.row;
       const char* kind = kind_names[static_cast<int>(row.kind)];
-      out << std::format(
+      out += std::format(
           R"({}{{"name": {}, "cat": "{}", "ph": "X", "ts": {:.3f}, "dur": {:.3f}, "pid": {}, )"
           R"("tid": {}, "args": {{"op": {}, "detail": {}, "dtype": "{}", "device": "{}", )"
           R"("bytes": {}}}}})",
@@ -126,13 +123,15 @@ struct OpdockProfiler {
           getpid(), traced.thread, json_string(row.op), json_string(row.detail), row.dtype,
           row.device, traced.bytes);
     }
-    out << "\n]}\n";
+    out += "\n]}\n";
+    return out;
   }
 
   OpdockRuntime* runtime = nullptr;  // null once it is stopped
   std::map<Row, Totals> rows;
   std::vector<Record> records;
   std::string table;
+  std::string trace;
 };
 
 OpdockError* opdock_profiler_start(OpdockRuntime* runtime, OpdockProfiler** profiler) {
@@ -157,17 +156,11 @@ OpdockError* opdock_profiler_table(OpdockProfiler* profiler, const char** table)
   });
 }
 
-OpdockError* opdock_profiler_save_trace(const OpdockProfiler* profiler, const char* path) {
+OpdockError* opdock_profiler_trace(OpdockProfiler* profiler, const char** trace) {
   return catch_errors([&] {
     const std::scoped_lock lock(observing_mutex());
-    const std::string draft = text(path, '.', getpid(), ".part");
-    std::ofstream file(draft);
-    profiler->write_trace(file);
-    file.close();
-    if (file && std::rename(draft.c_str(), path) == 0) return;
-    const std::string cause = std::generic_category().message(errno);
-    std::remove(draft.c_str());
-    fail(ErrorCode::failed, "can't write the trace to ", path, ": ", cause);
+    profiler->trace = profiler->format_trace();
+    *trace = profiler->trace.c_str();
   });
 }
 

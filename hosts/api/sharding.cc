@@ -14,15 +14,15 @@ using namespace opdock::api;
 using namespace opdock::core;
 
 static_assert(OPDOCK_MAX_MESH_RANK == max_mesh_rank);
-static_assert(OPDOCK_REDUCER_MEAN == static_cast<int>(Reducer::mean) &&
-              OPDOCK_REDUCER_ALL == static_cast<int>(Reducer::all));
+static_assert(OPDOCK_PARTIAL_MEAN == static_cast<int>(Reducer::mean) &&
+              OPDOCK_PARTIAL_ALL == static_cast<int>(Reducer::all));
 
 Sharding api::read_sharding(const OpdockSharding& given, int rank, const Mesh& mesh) {
   Sharding sharding;
   std::copy_n(given.dims_mapping, rank, sharding.dims_mapping.begin());
   for (int dim = 0; dim < mesh.rank(); ++dim) {
     const int32_t reducer = given.partial[dim];
-    require(reducer >= OPDOCK_REDUCER_NONE && reducer <= OPDOCK_REDUCER_ALL,
+    require(reducer >= OPDOCK_PARTIAL_NONE && reducer <= OPDOCK_PARTIAL_ALL,
             "it is partial with the unknown reducer ", reducer);
     sharding.partial[dim] = static_cast<Reducer>(reducer);
   }

@@ -2,6 +2,7 @@
 
 #include <opdock/host.h>
 
+#include <fstream>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -37,7 +38,11 @@ void call(const Runtime& runtime, const Op& op, const Arguments& arguments, Outp
     check(opdock_profiler_table(raw, &table));
     std::cerr << table;
   }
-  if (!options.trace.empty()) check(opdock_profiler_save_trace(raw, options.trace.c_str()));
+  if (options.trace.empty()) return;
+  const char* trace = nullptr;
+  check(opdock_profiler_trace(raw, &trace));
+  require(static_cast<bool>(std::ofstream(options.trace) << trace << std::flush),
+          "can't write the trace to ", options.trace);
 }
 
 // The tensors of one output, each with its file if the output has a destination.

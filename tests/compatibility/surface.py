@@ -21,7 +21,18 @@ def parameters(function):
     return [
         f"{place if each.kind < each.VAR_POSITIONAL else '*'} {each.name}"
         for place, each in enumerate(all_of_them)
+        if not each.name.startswith("_")
     ]
+
+
+def public(names):
+    return sorted({name for name in names if not name.startswith("_")})
+
+
+def members(cls):
+    """Without those that it has from Python's own classes, which change with Python."""
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("opdock")]
+    return public(name for base in ours for name in vars(base))
 
 
 def python_names():
@@ -29,12 +40,14 @@ def python_names():
     for name in ["opdock", *(module.name for module in found if "._" not in module.name)]:
         module = importlib.import_module(name)
         yield name, []
-        for key in getattr(module, "__all__", ()):
+        for key in public(
+            dir(module) if "__dir__" in vars(module) else vars(module).get("__all__", ())
+        ):
             value = getattr(module, key)
             yield f"{name}.{key}", parameters(value) if callable(value) else []
-            for member, part in vars(value).items() if inspect.isclass(value) else ():
-                if not member.startswith("_"):
-                    yield f"{name}.{key}.{member}", parameters(part) if callable(part) else []
+            for member in members(value) if inspect.isclass(value) else ():
+                part = inspect.getattr_static(value, member)
+                yield f"{name}.{key}.{member}", parameters(part) if callable(part) else []
 
 
 def output(*words):

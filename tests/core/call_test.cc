@@ -342,6 +342,28 @@ TEST_F(Call, RefusesSizesThatOverflowOrCannotBeHeld) {
               HasSubstr("overflows 64 bits"));
 }
 
+TEST_F(Call, RefusesAValueWithAnUnknownFlagEvenWithAPlan) {
+  Value flagged(w_);
+  run("reverse", {flagged});
+  flagged.flags = 2;
+  EXPECT_EQ(error_of([&] { op("reverse")({flagged}); }),
+            "t.reverse: a value has the unknown flags 2");
+}
+
+TEST_F(Call, ADescriptionOfANewerHostsTensorClaimsOnlyTheFieldsThatItHas) {
+  OpdockTensor newer = w_.description();
+  newer.struct_size += 8;
+  EXPECT_EQ(TensorView(&newer).description().struct_size, sizeof newer);
+}
+
+static_assert(std::is_convertible_v<std::vector<Value>&, Span<const OpdockValue>>);
+static_assert(!std::is_convertible_v<std::vector<In<float>>&, Span<const TensorView>>);
+
+TEST(Errors, KeepTheTextAfterANul) {
+  EXPECT_EQ(error_of([] { require(false, "no mode ", std::string_view("a\0b", 3), " here"); }),
+            "no mode a\\0b here");
+}
+
 TEST_F(Call, TypedCallsCheckTheSchemaOnce) {
   const auto scale = runtime_.op<Tensor(const Tensor&, const Tensor&, double)>("t.scale_rows");
   EXPECT_THAT(values_of(scale(w_, w_, 1)), ElementsAre(2, 101, 10001));
@@ -365,6 +387,22 @@ TEST_F(Call, PreparedCallsSeeNewDataAndNewAddresses) {
   call.set_data(0, out.data<float>());
   call.run();
   EXPECT_THAT(values_of(out), ElementsAre(7, 10, 100));
+}
+
+TEST_F(Call, PreparedCallsWriteInPlaceAtEachRun) {
+  for (const char* name : {"twice_", "add_"}) {
+    const Tensor x = counting({3});
+    const std::array args{Value(x), Value(x)};
+    Outputs outputs(1);
+    OpdockPreparedCall* raw = nullptr;
+    check(opdock_op_prepare(op(name).raw(), args.data(), op(name).describe()->arg_count,
+                            outputs.values().data(), 1, nullptr, &raw));
+    PreparedCall call(raw);
+    call.run();
+    call.run();
+    EXPECT_THAT(values_of(x), ElementsAre(4, 8, 12)) << name;
+    EXPECT_EQ(x.version(), 2) << name;
+  }
 }
 
 TEST_F(Call, PreparedCallsRereadTensorAttributesAndAllocateOutputs) {

@@ -139,9 +139,9 @@ TEST_F(OnDevice, TheProfilerShowsKernelsCopiesAndFallbacks) {
   EXPECT_THAT(table, ContainsRegex("t.add +cpu float32 t +float32 +2 "));
   EXPECT_THAT(table, ContainsRegex("copy. y: on another device +float32 +2 [ .0-9]+ 24\n"));
   EXPECT_THAT(table, ContainsRegex("fallback. no kernel for device12 float32 +float32 +2 "));
-  EXPECT_THAT(
-      error_of([&] { check(opdock_profiler_save_trace(profiler, "/no/such/folder/t.json")); }),
-      HasSubstr("No such file or directory"));
+  const char* trace = nullptr;
+  check(opdock_profiler_trace(profiler, &trace));
+  EXPECT_THAT(trace, HasSubstr(R"("name": "t.add", "cat": "call")"));
   opdock_profiler_destroy(profiler);
 }
 

@@ -35,13 +35,13 @@ struct Part {
 
 double reduce(int32_t reducer, double a, double b) {
   switch (reducer) {
-    case OPDOCK_REDUCER_PROD:
-    case OPDOCK_REDUCER_ALL:
+    case OPDOCK_PARTIAL_PROD:
+    case OPDOCK_PARTIAL_ALL:
       return a * b;
-    case OPDOCK_REDUCER_MAX:
-    case OPDOCK_REDUCER_ANY:
+    case OPDOCK_PARTIAL_MAX:
+    case OPDOCK_PARTIAL_ANY:
       return std::max(a, b);
-    case OPDOCK_REDUCER_MIN:
+    case OPDOCK_PARTIAL_MIN:
       return std::min(a, b);
     default:
       return a + b;
@@ -51,7 +51,7 @@ double reduce(int32_t reducer, double a, double b) {
 // The tensor that the ranks' partial values stand for, or nothing if doubles can't tell.
 std::optional<Array> reduced(int32_t reducer, const Arrays& parts) {
   Array result = parts[0].dense();
-  const bool is_sum = reducer == OPDOCK_REDUCER_SUM || reducer == OPDOCK_REDUCER_MEAN;
+  const bool is_sum = reducer == OPDOCK_PARTIAL_SUM || reducer == OPDOCK_PARTIAL_MEAN;
   if (result.dtype.is_complex() && !is_sum) return std::nullopt;
   std::vector<double> values = result.numbers();
   for (size_t rank = 1; rank < parts.size(); ++rank) {
@@ -59,7 +59,7 @@ std::optional<Array> reduced(int32_t reducer, const Arrays& parts) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = reduce(reducer, values[i], more.at(i));
   }
   for (double& value : values) {
-    if (reducer == OPDOCK_REDUCER_MEAN) value /= static_cast<double>(parts.size());
+    if (reducer == OPDOCK_PARTIAL_MEAN) value /= static_cast<double>(parts.size());
     if (!is_inexact(result.dtype) && std::abs(value) > 0x1p53) return std::nullopt;
   }
   result.set_numbers(values);
@@ -113,7 +113,7 @@ class ShardingCheck {
 
     const OpdockFactor& named = *rule_->factors[factor];
     message_ = text("its rule lets ", named.name, " be sharded",
-                    named.reducer != OPDOCK_REDUCER_NONE ? " and reduced by " : "",
+                    named.reducer != OPDOCK_PARTIAL_NONE ? " and reduced by " : "",
                     reducer_names[named.reducer], ", but on ", ranks,
                     " ranks that gives another result", describe_cut(inputs));
     std::vector<Arrays> parts(outputs.size());
@@ -175,7 +175,7 @@ class ShardingCheck {
       }
       runtime_.copy(part.within(runtime_, whole), to_tensor(runtime_, made));
     }
-    if (sharding.partial[0] != OPDOCK_REDUCER_NONE) {
+    if (sharding.partial[0] != OPDOCK_PARTIAL_NONE) {
       whole =
           reduced(sharding.partial[0], parts).value_or(trial_.results[output.index][output.item]);
     }
@@ -203,7 +203,7 @@ class ShardingCheck {
       const Array& other = more[index][item];
       if (is_opaque(trial_.subject.output(index), sum) || sum.dense().shape != other.dense().shape)
         return;
-      sum = *reduced(OPDOCK_REDUCER_SUM, {sum, other});
+      sum = *reduced(OPDOCK_PARTIAL_SUM, {sum, other});
     });
     if (const auto difference = trial_.compare(sums)) {
       trial_.fail({}, FaultKind::wrong_linearity,

@@ -201,7 +201,7 @@ std::string write_class(const std::vector<ApiFunction>& functions) {
       "    return *api;\n"
       "  }\n\n");
   for (size_t i = 0; i < functions.size(); ++i) code += functions[i].method(i) + '\n';
-  return code + " private:\n  opdock::detail::OpTable table_;\n};\n\n";
+  return code + " private:\n  opdock::OpTable table_;\n};\n\n";
 }
 
 }  // namespace

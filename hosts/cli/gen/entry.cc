@@ -18,12 +18,12 @@ struct Vocabulary {
   Keys ignored;  // Paddle's
 };
 
-const Vocabulary op_keys{
-    {"doc", "forward", "optional", "intermediate", "inplace", "view", "out_dtype", "effectful",
-     "no_need_buffer", "accepts_unknown", "invoke", "backward", "linear", "example", "range"},
-    {"op", "backward_op", "args", "output", "rule", "infer_meta", "shard", "kernel",
-     "data_transform", "support_dygraph_mode"},
-    {"composite", "interfaces", "traits"}};
+const Vocabulary op_keys{{"doc", "forward", "optional", "intermediate", "inplace", "view",
+                          "out_dtype", "effectful", "no_need_buffer", "accepts_unknown", "invoke",
+                          "backward", "linear", "example", "range", "skip_check"},
+                         {"op", "backward_op", "args", "output", "rule", "infer_meta", "shard",
+                          "kernel", "data_transform", "support_dygraph_mode"},
+                         {"composite", "interfaces", "traits"}};
 const Vocabulary function_keys{{}, {"func", "param"}};
 const Vocabulary infer_keys{{}, {"func", "param", "spmd_rule"}, {"local_shape", "global_shape"}};
 const Vocabulary kernel_keys{{"data_type", "backend", "layout"}, {"func", "param"}};

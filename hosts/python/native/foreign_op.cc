@@ -194,7 +194,7 @@ using Signature =
 Signature map(RuntimeHandle& runtime, const ForeignOp& op) {
   const OpdockKernelSignature* raw = nullptr;
   OpdockError* error = without_gil([&] { return opdock_runtime_map(runtime.raw(), &op, &raw); });
-  Signature signature(raw, opdock_signature_release);
+  Signature signature(raw, opdock_kernel_signature_release);
   runtime.finish(error);
   return signature;
 }
@@ -205,7 +205,8 @@ nb::dict call_foreign(nb::handle runtime_object, nb::handle description) {
   const Signature signature = map(runtime, op);
   const OpdockCallOptions options{sizeof options, op.stream()};
   op.order_streams(runtime, false);
-  runtime.run([&] { return opdock_signature_call(runtime.raw(), signature.get(), &op, &options); });
+  runtime.run(
+      [&] { return opdock_kernel_signature_call(runtime.raw(), signature.get(), &op, &options); });
   op.order_streams(runtime, true);
   return op.results([&](OpdockVariable& variable) {
     return export_like(std::move(variable.tensor), op.like(), runtime_object, op.stream());
@@ -216,7 +217,7 @@ nb::dict infer_foreign(RuntimeHandle& runtime, nb::handle description, nb::handl
   ForeignOp op(description, true);
   const Signature signature = map(runtime, op);
   Symbols symbols(table);
-  runtime.finish(opdock_signature_infer(runtime.raw(), signature.get(), &op, &symbols));
+  runtime.finish(opdock_kernel_signature_infer(runtime.raw(), signature.get(), &op, &symbols));
   symbols.finish(op.name());
   return op.results([](const OpdockVariable& variable) { return to_python(variable.meta); });
 }

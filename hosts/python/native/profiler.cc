@@ -29,7 +29,11 @@ class Profiler {
     return to_str(table);
   }
 
-  void save_trace(const nb::bytes& path) { check(opdock_profiler_save_trace(raw_, path.c_str())); }
+  nb::bytes trace() {
+    const char* trace = nullptr;
+    check(opdock_profiler_trace(raw_, &trace));
+    return nb::bytes(trace);
+  }
 
  private:
   nb::object runtime_;  // until it is stopped
@@ -43,7 +47,7 @@ void define_profiler(nb::module_& module) {
       .def(nb::init<nb::object>())
       .def("stop", &Profiler::stop)
       .def("table", &Profiler::table)
-      .def("save_trace", &Profiler::save_trace);
+      .def("trace", &Profiler::trace);
 }
 
 }  // namespace opdock::python

@@ -13,7 +13,7 @@ inline OpdockInts to_raw_ints(nb::handle object, Arena& arena) {
   return {numbers.data(), numbers.size()};
 }
 
-// In Python a sharding is a pair of sequences: dims_mapping, and an OPDOCK_REDUCER_* for each mesh
+// In Python a sharding is a pair of sequences: dims_mapping, and an OPDOCK_PARTIAL_* for each mesh
 // dim.
 OpdockSharding to_sharding(nb::handle pair);
 nb::tuple from_sharding(const OpdockSharding& sharding, size_t rank, size_t mesh_rank);

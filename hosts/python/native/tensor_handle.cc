@@ -94,7 +94,7 @@ nb::object copy_of(const TensorHandle& self, nb::handle runtime_object, nb::hand
   auto& runtime = nb::cast<RuntimeHandle&>(runtime_object);
   const DType new_dtype = to_dtype(dtype);
   const Device new_device = to_device(device);
-  OpdockTensor from = *self.tensor.raw();
+  OpdockTensor from = self.tensor.description();
   from.kind = OPDOCK_KIND_DENSE;
   from.rows = nullptr;
   from.height = 0;

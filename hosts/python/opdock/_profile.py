@@ -33,7 +33,12 @@ class Profile:
 
     def save_trace(self, path: Path) -> None:
         """Writes the first million events in Chrome's trace format, which Perfetto shows."""
-        self._started().save_trace(encode_path(path))
+        trace = self._started().trace()
+        try:
+            with open(encode_path(path), "wb") as file:
+                file.write(trace)
+        except OSError as error:
+            raise Error(f"can't write the trace to {path!s}: {error.strerror}") from error
 
     def _started(self) -> _native.Profiler:
         if self._profiler is None:

@@ -60,7 +60,7 @@ void pull_back(const Context& ctx, const Product& product, Span<const Value> x,
 }  // namespace
 
 OpdockTensor scratch_like(const Context& ctx, const TensorView& model, DType dtype) {
-  OpdockTensor tensor = *model.raw();
+  OpdockTensor tensor = model.description();
   tensor.dtype = dtype;
   tensor.data = ctx.scratch<std::byte>(model.numel() * static_cast<int64_t>(dtype.size()));
   tensor.owner = nullptr;

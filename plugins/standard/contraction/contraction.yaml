@@ -52,6 +52,7 @@
   out_dtype: "out: uint8"
   no_need_buffer: x
   example: x={float32[2, 3], float32[3, 4], float32[5, 4]}, equation="ij,jk,lk->li"
+  skip_check: threads, agreement  # the plan goes by the kernel, the dtype and the number of threads
 
 - op: matmul
   doc: >-

@@ -173,9 +173,9 @@ static OpdockError* run_node(OpdockRuntime* runtime, Node* node, const OpdockCal
                                         .set_tensor = set_tensor};
   const OpdockKernelSignature* signature = NULL;
   check(opdock_runtime_map(runtime, &context, &signature));
-  check(opdock_signature_infer(runtime, signature, &context, NULL));
-  OpdockError* error = opdock_signature_call(runtime, signature, &context, options);
-  opdock_signature_release(signature);
+  check(opdock_kernel_signature_infer(runtime, signature, &context, NULL));
+  OpdockError* error = opdock_kernel_signature_call(runtime, signature, &context, options);
+  opdock_kernel_signature_release(signature);
   return error;
 }
 

@@ -11,7 +11,7 @@ from opdock import _native
 from opdock._attributes import dtype_name
 from opdock._errors import Error
 
-# In the order of OPDOCK_REDUCER_*.
+# In the order of OPDOCK_PARTIAL_*.
 REDUCERS = (None, "sum", "mean", "prod", "max", "min", "any", "all")
 
 # What the extension takes and gives: dims_mapping, and the code of a reducer for each mesh dim.

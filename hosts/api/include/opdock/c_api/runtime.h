@@ -78,7 +78,8 @@ typedef struct OpdockRuntimeOptions {
  * NULL. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* options,
                                                  OpdockRuntime** runtime);
-/* No call may be under way. Its ops and prepared calls die with it; its tensors live on. */
+/* No call may be under way, and its prepared calls must be destroyed first. Its ops die with it;
+ * its tensors live on. */
 OPDOCK_EXPORT void opdock_runtime_destroy(OpdockRuntime* runtime);
 
 /* Adds a plugin file, or a directory of them, ahead of the others. A bad file is an error; but in a

@@ -16,14 +16,14 @@ extern "C" {
 #define OPDOCK_MAX_MESH_RANK 8
 
 enum {
-  OPDOCK_REDUCER_NONE = 0,
-  OPDOCK_REDUCER_SUM = 1,
-  OPDOCK_REDUCER_MEAN = 2,
-  OPDOCK_REDUCER_PROD = 3,
-  OPDOCK_REDUCER_MAX = 4,
-  OPDOCK_REDUCER_MIN = 5,
-  OPDOCK_REDUCER_ANY = 6,
-  OPDOCK_REDUCER_ALL = 7
+  OPDOCK_PARTIAL_NONE = 0,
+  OPDOCK_PARTIAL_SUM = 1,
+  OPDOCK_PARTIAL_MEAN = 2,
+  OPDOCK_PARTIAL_PROD = 3,
+  OPDOCK_PARTIAL_MAX = 4,
+  OPDOCK_PARTIAL_MIN = 5,
+  OPDOCK_PARTIAL_ANY = 6,
+  OPDOCK_PARTIAL_ALL = 7
 };
 
 /* How a tensor lies on a mesh. It is replicated along each mesh dim that neither array names.
@@ -31,7 +31,7 @@ enum {
 typedef struct OpdockSharding {
   /* For each axis: the mesh dim over which it is sharded, or -1. */
   int32_t dims_mapping[OPDOCK_MAX_RANK];
-  /* For each mesh dim: NONE, or the OPDOCK_REDUCER_* that makes the tensor of the ranks' values. A
+  /* For each mesh dim: NONE, or the OPDOCK_PARTIAL_* that makes the tensor of the ranks' values. A
    * MEAN weighs all ranks alike. Only SUM and MEAN can be mixed. */
   int32_t partial[OPDOCK_MAX_MESH_RANK];
 } OpdockSharding;
@@ -59,7 +59,7 @@ typedef struct OpdockFactor {
   uint32_t flags;   /* OPDOCK_FACTOR_* */
   const char* name; /* as in the op's rule, "..." for each of that run, and "_" if it has none */
   int64_t size;     /* OPDOCK_DIM_UNKNOWN if the kernel finds it */
-  /* While the factor is sharded, the outputs that lack it are partial with this OPDOCK_REDUCER_*.
+  /* While the factor is sharded, the outputs that lack it are partial with this OPDOCK_PARTIAL_*.
    * NONE if it is whole, or if no output lacks it. */
   int32_t reducer;
 } OpdockFactor;
