@@ -26,6 +26,7 @@ void replay(void (*target)(std::string_view), const char* folder) {
 TEST(Corpus, EquationsAreAcceptedOrRefusedAsNamed) { replay(equation, "equation"); }
 TEST(Corpus, ManifestsAreAcceptedOrRefusedAsNamed) { replay(manifest, "manifest"); }
 TEST(Corpus, NpyFilesAreAcceptedOrRefusedAsNamed) { replay(npy, "npy"); }
+TEST(Corpus, PropertiesAreAcceptedOrRefusedAsNamed) { replay(properties, "properties"); }
 TEST(Corpus, RulesAreAcceptedOrRefusedAsNamed) { replay(rule, "rule"); }
 TEST(Corpus, SchemasAreAcceptedOrRefusedAsNamed) { replay(schema, "schema"); }
 TEST(Corpus, SizesAreAcceptedOrRefusedAsNamed) { replay(size_expression, "size_expression"); }

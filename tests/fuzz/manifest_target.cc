@@ -25,8 +25,10 @@ loader::Report read_report(std::string_view object) {
 
 void manifest(std::string_view input) {
   const loader::Report report = read_report(input);
-  const auto again = loader::from_json(loader::to_json(report));
+  const std::string stored = loader::to_json(report);
+  const auto again = loader::from_json(stored);
   expect(again && again->manifest == report.manifest, "a manifest survives the cache");
+  expect(loader::to_json(*again) == stored, "the rest of a report does too");
 
   const auto plugin = std::make_shared<core::Plugin>(report.manifest, "fuzz.so", nullptr);
   const core::Snapshot snapshot({{plugin}});
