@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 
 def facts(surface):
     rows = (line.split("\t") for line in surface.splitlines())
@@ -34,3 +37,20 @@ def test_the_configuration_of_a_release_keeps_its_meaning(release, cli, tmp_path
     result = cli("doctor", env={"XDG_CONFIG_HOME": tmp_path})
     assert str(tmp_path / "opdock/more") in result.stdout
     assert "disabled" in result.stdout
+
+
+def test_the_onnx_model_of_a_release_still_runs(release):
+    onnx = pytest.importorskip("onnx")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    import opdock.onnx
+
+    model = onnx.load(release / "model.textproto")
+    options = opdock.onnx.register(onnxruntime.SessionOptions())
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    head, total, gram = session.run(None, {"x": x, "factor": np.array(3, np.float32)})
+
+    joined = np.hstack([0.1 * (x + 1.5), x])
+    np.testing.assert_allclose(head, joined[:, :1], rtol=1e-6)
+    np.testing.assert_array_equal(total, 3 * x.sum(0, np.float64), strict=True)
+    np.testing.assert_allclose(gram, joined[:, 1:] @ joined[:, 1:].T, rtol=1e-5)
