@@ -1,4 +1,4 @@
-// c_api.h: calls, prepared calls and inference.
+// c_api/calls.h
 
 #include <opdock/c_api.h>
 

@@ -1,4 +1,4 @@
-// c_api/collectives.h.
+// c_api/collectives.h
 
 #include "hosts/api/collectives.h"
 

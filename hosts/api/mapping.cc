@@ -1,4 +1,4 @@
-// c_api/mapping.h.
+// c_api/mapping.h
 
 #include <opdock/c_api/mapping.h>
 

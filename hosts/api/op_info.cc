@@ -1,4 +1,4 @@
-// c_api.h: what an op looks like.
+// c_api/op_info.h
 
 #include <opdock/c_api.h>
 

@@ -1,4 +1,4 @@
-// The part of c_api.h that says where plugins come from.
+// c_api/runtime.h: where plugins come from.
 #include <opdock/c_api.h>
 
 #include <utility>

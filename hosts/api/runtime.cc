@@ -1,4 +1,4 @@
-// c_api.h: versions, errors and runtimes.
+// c_api/runtime.h: versions, errors and runtimes.
 
 #include "hosts/api/runtime.h"
 
@@ -142,23 +142,4 @@ OpdockError* opdock_runtime_find(OpdockRuntime* runtime, const char* name, const
     *op = registry.find(name);
     if (*op == nullptr) fail_unknown_op(*runtime, name);
   });
-}
-
-OpdockError* opdock_runtime_add_observer(OpdockRuntime* runtime, const OpdockObserver* observer) {
-  return catch_errors([&] {
-    const OpdockObserver known = read_sized(observer, "the observer");
-    require(known.on_event != nullptr, "the observer has no on_event");
-    runtime->core.observers().add(known.user, [known](const Event& event) {
-      const OpdockEvent told{sizeof told,      static_cast<int32_t>(event.kind),
-                             event.op.c_str(), event.detail.c_str(),
-                             event.dtype,      event.device,
-                             event.start_ns,   event.duration_ns,
-                             event.bytes};
-      known.on_event(known.user, &told);
-    });
-  });
-}
-
-void opdock_runtime_remove_observer(OpdockRuntime* runtime, void* user) {
-  runtime->core.observers().remove(user);
 }

@@ -1,4 +1,4 @@
-// c_api.h: tensors.
+// c_api/tensors.h
 
 #include <array>
 

@@ -1,4 +1,4 @@
-// c_api/observers.h: the profiler, an observer like any other.
+// c_api/observers.h. The profiler is an observer like any other.
 
 #include <unistd.h>
 
@@ -133,6 +133,25 @@ struct OpdockProfiler {
   std::string table;
   std::string trace;
 };
+
+OpdockError* opdock_runtime_add_observer(OpdockRuntime* runtime, const OpdockObserver* observer) {
+  return catch_errors([&] {
+    const OpdockObserver known = read_sized(observer, "the observer");
+    require(known.on_event != nullptr, "the observer has no on_event");
+    runtime->core.observers().add(known.user, [known](const Event& event) {
+      const OpdockEvent told{sizeof told,      static_cast<int32_t>(event.kind),
+                             event.op.c_str(), event.detail.c_str(),
+                             event.dtype,      event.device,
+                             event.start_ns,   event.duration_ns,
+                             event.bytes};
+      known.on_event(known.user, &told);
+    });
+  });
+}
+
+void opdock_runtime_remove_observer(OpdockRuntime* runtime, void* user) {
+  runtime->core.observers().remove(user);
+}
 
 OpdockError* opdock_profiler_start(OpdockRuntime* runtime, OpdockProfiler** profiler) {
   return catch_errors([&] {
