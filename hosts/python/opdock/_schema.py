@@ -59,6 +59,15 @@ def visible_outputs(info: OpInfo) -> list[int]:
     return [index for index, output in enumerate(info.outputs) if not output.flags & INTERMEDIATE]
 
 
+def lacks_gradient(info: OpInfo, index: int) -> bool:
+    """Whether a tensor argument may influence the outputs, though no backward op says how.
+
+    A second derivative leaves out the gradients that are zero; a first has no such excuse.
+    """
+    is_second = info.flags & BACKWARD and info.backward is not None
+    return not (index in info.backward_outputs or is_second or info.args[index].flags & NO_DATA)
+
+
 def pack(results: Sequence[Any]) -> Any:
     """As a call returns them: None, the only one, or a tuple."""
     return tuple(results) if len(results) > 1 else next(iter(results), None)

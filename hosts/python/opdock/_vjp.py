@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from opdock import _libraries, _native
@@ -16,8 +16,10 @@ from opdock._schema import (
     INPLACE,
     NO_DATA,
     OPTIONAL,
+    TAKES_TENSOR,
     ArgInfo,
     keyword_for,
+    lacks_gradient,
     pack,
     visible_outputs,
 )
@@ -41,14 +43,23 @@ class Plan:
         self.backward = _native.OpHandle(handle.runtime, info.backward.encode())
         self.backward_info = self.backward.describe()
         self.tensor_args = [index for index, arg in enumerate(info.args) if arg.is_tensor]
-        self.differentiable_args = [i for i in self.tensor_args if i in info.backward_outputs]
+        self.influential_args = [
+            i for i in self.tensor_args if i in info.backward_outputs or lacks_gradient(info, i)
+        ]
         self.visible = visible_outputs(info)
+        self.untaken = [i for i in self.visible if (FROM_OUTPUT_GRAD, i) not in info.backward_args]
         self.writes_in_place = any(output.flags & INPLACE for output in info.outputs)
         # The (FROM_*, index) of each tensor whose elements the backward op reads.
         self.read = [
             source
             for source, arg in zip(info.backward_args, self.backward_info.args, strict=True)
             if source[0] in (FROM_ARG, FROM_OUTPUT) and arg.is_tensor and not arg.flags & NO_DATA
+        ]
+        # Those, and the attributes that may be given as tensors.
+        self.watched = self.read + [
+            (kind, index)
+            for kind, index in info.backward_args
+            if kind == FROM_ARG and info.args[index].flags & TAKES_TENSOR
         ]
         # For each argument of the backward op: where it comes from, and whether it is optional.
         self.sources = [
@@ -77,7 +88,7 @@ class Plan:
         """By the index of an argument: whether to find its gradient, or each item's."""
         info = self.info
         if wrt is None:
-            indices = self.differentiable_args
+            indices = self.influential_args
         else:
             is_several = isinstance(wrt, Iterable) and not isinstance(wrt, str)
             indices = [self._index_of(item) for item in (wrt if is_several else [wrt])]
@@ -89,8 +100,8 @@ class Plan:
             except Error as error:
                 raise_about(f"{info.name}: {name}", error)
             if index not in info.backward_outputs and _any(wanted[index]):
-                message = f"{info.name}: {info.backward} gives no gradient for {name}"
-                raise Error(message, "unimplemented")
+                message = f"{info.backward} gives no gradient for {name}; leave it out of wrt="
+                raise Error(f"{info.name}: {message}", "unimplemented")
         return wanted
 
     def _index_of(self, item: str | int) -> int:
@@ -122,9 +133,9 @@ class Pullback:
         self._like = like
         self._versions = [
             (kind, index, array, _version(array))
-            for kind, index in plan.read
+            for kind, index in plan.watched
             for array in _items(watched[kind][index])
-            if array is not None
+            if array is not None and not _is_number(array)
         ]
 
     def __call__(self, *gradients: Any) -> tuple[Any, ...]:
@@ -137,6 +148,8 @@ class Pullback:
                 f"{info.name}: the pullback takes one gradient for each output ({names}), "
                 f"but got {len(gradients)}"
             )
+        for index in plan.untaken:
+            self._refuse_gradient(index, gradients[plan.visible.index(index)])
         args = []
         for kind, index, is_optional in plan.sources:
             if kind == FROM_OUTPUT_GRAD:
@@ -165,6 +178,14 @@ class Pullback:
                     f"(version {_version(array)}, saved at {version}); write to a copy instead"
                 )
 
+    def _refuse_gradient(self, index: int, gradient: Any) -> None:
+        """Of an output that the backward op knows nothing of."""
+        is_given = any(item is not None for item in _items(gradient))
+        if is_given and _any(_differentiable(self._saved[FROM_OUTPUT][index])):
+            info = self._plan.info
+            message = f"{info.backward} takes no gradient of {info.outputs[index].name}"
+            raise Error(f"{info.name}: {message}; pass None for it", "unimplemented")
+
     def _fitted(self, index: int, gradient: Any, is_optional: bool) -> Any:
         if gradient is None and is_optional:
             return None
@@ -175,7 +196,9 @@ class Pullback:
             raise_about(f"{info.name}: the gradient of {info.outputs[index].name}", error)
 
 
-def vjp(op: Op, /, *args: Any, wrt: Any = None, **kwargs: Any) -> tuple[Any, Pullback]:
+def vjp(
+    op: Op, /, *args: Any, wrt: Any = None, **kwargs: Any
+) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
     """Calls `op`, and returns its result and the pullback, which gives its gradients.
 
         out, pullback = opdock.vjp(opdock.ops.matmul, x, y)
@@ -183,7 +206,7 @@ def vjp(op: Op, /, *args: Any, wrt: Any = None, **kwargs: Any) -> tuple[Any, Pul
 
     The pullback takes one gradient for each output, with None for zeros. It returns a tuple with
     an entry for each tensor argument: None for one that is integer, absent, or not in `wrt`, which
-    holds names or positions.
+    holds names or positions. A gradient that the backward op can't take or give is an error.
     """
     require_op(op, "vjp")
     plan = Plan.of(op)

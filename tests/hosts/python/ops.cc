@@ -172,6 +172,18 @@ void define_gradient_ops(PluginBuilder& p) {
       .backward("weigh_grad")
       .kernel(times<double>);
   p.op("weigh_grad(Tensor weight, Tensor out_grad) -> Tensor(x_grad)").kernel(times<double>);
+
+  // The backward op knows only the first output.
+  p.op("survey(Tensor x) -> Tensor(plus), Tensor(minus), Tensor(size)")
+      .rule("n -> n, n, ")
+      .out_dtype("size: int64")
+      .backward("survey_grad")
+      .kernel(
+          +[](Context& ctx, In<double> x, Out<double> plus, Out<double> minus, Out<int64_t> size) {
+            signs(ctx, x, plus, minus);
+            *size.data() = x.numel();
+          });
+  p.op("survey_grad(Tensor plus_grad) -> Tensor(x_grad)").kernel(copy<double>);
 }
 
 }  // namespace

@@ -99,13 +99,39 @@ def test_a_pullback_fails_once_a_tensor_that_it_reads_has_changed(probe):
     assert_array_equal(needs_only_its_shape(G)[0], 2 * G)
 
 
+def test_a_pullback_fails_once_the_tensor_of_an_attribute_has_changed():
+    factor = Tensor(np.array(2.0))
+    _, pullback = vjp(opdock.ops.scale, X, factor)
+    assert_array_equal(pullback(G), [2 * G])
+    opdock.ops.scale_(factor, 3)
+    with pytest.raises(opdock.Error, match="needs scale, which has been written to"):
+        pullback(G)
+
+
 def test_a_missing_gradient_is_never_zeros(probe):
     with pytest.raises(opdock.Error, match=r"probe.copy: it has no backward op") as caught:
         vjp(probe.copy, X)
     assert caught.value.code == "unimplemented"
-    assert vjp(probe.weigh, X, Y)[1](G)[1] is None
-    with pytest.raises(opdock.Error, match="gives no gradient for weight"):
-        vjp(probe.weigh, X, Y, wrt="weight")
+    for wrt in (None, "weight"):
+        with pytest.raises(opdock.Error, match="weigh_grad gives no gradient for weight"):
+            vjp(probe.weigh, X, Y, wrt=wrt)
+    x_grad, weight_grad = vjp(probe.weigh, X, Y, wrt="x")[1](G)
+    assert (x_grad.tolist(), weight_grad) == ((G * Y).tolist(), None)
+
+
+def test_a_second_derivative_may_leave_out_a_gradient_that_is_zero():
+    out_grad, grad_out_grad = vjp(opdock.ops.relu_grad, X - 2, Y)[1](G)
+    assert out_grad is None
+    assert_array_equal(grad_out_grad, G * (X > 2))
+
+
+@pytest.mark.parametrize("gradient", [G, 1])
+def test_a_gradient_that_the_backward_op_does_not_take_is_never_dropped(probe, gradient):
+    _, pullback = vjp(probe.survey, X)
+    with pytest.raises(opdock.Error, match="survey_grad takes no gradient of minus") as caught:
+        pullback(G, gradient, None)
+    assert caught.value.code == "unimplemented"
+    assert_array_equal(pullback(G, None, 1), [G])  # the last output is an integer
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,12 @@ from jax.interpreters import ad, batching, mlir
 from opdock._errors import Error
 from opdock._runtime import default_runtime
 from opdock._schema import (
-    BACKWARD,
     FROM_ARG,
     FROM_DEFAULT,
     FROM_OUTPUT,
     FROM_OUTPUT_GRAD,
     LIST,
-    NO_DATA,
+    lacks_gradient,
 )
 from opdock._vjp import Plan
 from opdock.jax._call import Call, Result, Slot, Wanted, is_inexact, make_call, nest
@@ -83,7 +82,9 @@ def _jvp(
         for index, (slot, tangent) in enumerate(zip(call.inputs, tangents, strict=True))
         if not isinstance(tangent, ad.Zero)
         and is_inexact(operands[index])
-        and _has_influence(call, slot)
+        and (
+            slot.position in call.info.backward_outputs or lacks_gradient(call.info, slot.position)
+        )
     ]
     moving = [index for index, result in enumerate(results) if perturbed and is_inexact(result)]
     found = [ad.Zero(jax.typeof(array).to_tangent_aval()) for array in arrays]
@@ -107,15 +108,6 @@ def _jvp(
     asked = {result.slot for result in call.results(operands)}
     kept = [index for index, result in enumerate(results) if result.slot in asked]
     return [arrays[index] for index in kept], [found[index] for index in kept]
-
-
-def _has_influence(call: Call, slot: Slot) -> bool:
-    """A second derivative leaves out the gradients that are zero; a first has no such excuse."""
-    info = call.info
-    if slot.position in info.backward_outputs:
-        return True
-    is_second = info.flags & BACKWARD and info.backward is not None
-    return not is_second and not info.args[slot.position].flags & NO_DATA
 
 
 def _transpose(cotangents: Sequence[Any], *values: Any, of: Linearization) -> list[Any]:

@@ -11,14 +11,13 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from opdock._schema import (
-    BACKWARD,
     FROM_ARG,
     FROM_DEFAULT,
     FROM_OUTPUT,
     FROM_OUTPUT_GRAD,
     INTERMEDIATE,
     LIST,
-    NO_DATA,
+    lacks_gradient,
 )
 from opdock._vjp import Plan
 from opdock.torch import _fake
@@ -102,14 +101,9 @@ class Gradient:
             if kind == FROM_OUTPUT and is_optional and info.outputs[index].flags & INTERMEDIATE
         ]
 
-        # Positions among the inputs. A second derivative leaves out gradients that are always zero.
+        # Positions among the inputs.
         self._targets = [self._inputs.index(arg) for arg in info.backward_outputs]
-        self._uncovered = [
-            position
-            for position, arg in enumerate(self._inputs)
-            if arg not in info.backward_outputs
-            and not (info.args[arg].flags & NO_DATA or (plan and info.flags & BACKWARD))
-        ]
+        self._uncovered = [i for i, arg in enumerate(self._inputs) if lacks_gradient(info, arg)]
 
         lists = {i for i in self._tensors if fields[i].flags & LIST}
         self._has_lists = bool(lists)

@@ -81,13 +81,4 @@ OPDOCK_PLUGIN(extra, "1.0.0", p) {
       .view("x -> out")
       .backward("negate");
   p.op("negate(Tensor out_grad) -> Tensor(x_grad)").rule("... -> ...").kernel(negate);
-
-  // The backward op knows nothing of the second output.
-  p.op("twice(Tensor x) -> Tensor(out), Tensor(again)")
-      .rule("... -> ..., ...")
-      .backward("negate")
-      .kernel(+[](Context& ctx, In<double> x, Out<double> out, Out<double> again) {
-        negate(ctx, x, out);
-        negate(ctx, x, again);
-      });
 }

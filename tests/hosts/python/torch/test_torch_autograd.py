@@ -140,7 +140,7 @@ def x():
         (lambda o, x: o.probe.flatten(x[None]), "probe.flatten: it has no backward op"),
         (lambda o, x: o.opdock.less_than_(x * 1, x), "less_than_: it has no backward op"),
         (lambda o, x: o.probe.weigh(x, x), "weigh_grad gives no gradient for weight"),
-        (lambda o, x: o.extra.twice(x)[1], "negate takes no gradient of again"),
+        (lambda o, x: o.probe.survey(x)[1], "survey_grad takes no gradient of minus"),
         (
             lambda o, x: torch.autograd.grad(o.opdock.gelu(x).sum(), x, create_graph=True)[0],
             "gelu_grad: it has no backward op",
