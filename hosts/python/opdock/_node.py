@@ -57,6 +57,10 @@ def layout_attributes(
     return names | ({"opdock.scalars": list(scalars)} if scalars else {})
 
 
+def is_list_type(type_name: str) -> bool:
+    return type_name.endswith("[]") or type_name == "IntArray"
+
+
 def _encode(type_name: str, value: Any) -> Attribute:
     if type_name == "str":
         return _string(value)
@@ -66,8 +70,7 @@ def _encode(type_name: str, value: Any) -> Attribute:
         kind, index = parse_device(value)
         return "cpu" if kind == CPU else f"{'cuda' if kind == CUDA else f'device{kind}'}:{index}"
 
-    value = value.tolist() if hasattr(value, "tolist") else value
-    is_list = type_name.endswith("[]") or type_name == "IntArray"
+    is_list = is_list_type(type_name)
     items = value if is_list and isinstance(value, Iterable) else [value]
     numbers: list[Any] = [_number(type_name.removesuffix("[]"), item) for item in items]
     if numbers and (all(type(n) is int for n in numbers) or all(map(_is_float32, numbers))):

@@ -309,6 +309,15 @@ def test_vmap_is_one_call_where_the_rule_allows_and_else_a_loop(case):
     assert does_loop in (None, "while" in batched.lower(*args).as_text())
 
 
+def test_an_attribute_that_is_an_array_counts_with_the_value_that_it_had():
+    axis, factor = np.array([0]), np.array([3.0])
+    _, pullback = jax.vjp(lambda x: ops.scale(x, factor), W)
+    factor[0] = 5
+    assert_close(pullback(np.ones_like(W))[0], np.full_like(W, 3))
+    for each in (axis, jnp.array(0), [axis], 0):
+        assert_close(jax.vmap(partial(ops.sum, axis=each))(X), X.sum(1))
+
+
 def test_vmap_and_grad_nest_in_any_order():
     x = normal(2, 3, 4, 6)
 

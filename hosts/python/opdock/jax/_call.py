@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from opdock import _native
 from opdock._attributes import dtype_name
 from opdock._errors import Error, raise_about
-from opdock._node import encode_attributes
+from opdock._node import encode_attributes, is_list_type
 from opdock._op import Op
 from opdock._schema import INPLACE, INTERMEDIATE, LIST, OPTIONAL, ArgInfo
 from opdock._symbols import UNKNOWN_DIM
@@ -139,7 +139,7 @@ def make_call(op: Op, args: Sequence[Any], wanted: Sequence[Wanted]) -> tuple[Ca
             continue
         try:
             if not arg.is_tensor and not _is_operand(arg, value):
-                static_args[position] = list(value) if isinstance(value, list) else value
+                static_args[position] = _constant(value, is_list_type(arg.type_name))
             elif not arg.flags & LIST:
                 operands.append(_to_array(value))
                 inputs.append(Slot(position, None))
@@ -175,6 +175,16 @@ def _is_operand(arg: ArgInfo, value: Any) -> bool:
     if arg.type_name not in ("Scalar", "Scalar(float)", "Scalar(double)"):
         raise Error("it must be known when the function is traced, but is traced or symbolic")
     return True
+
+
+def _constant(value: Any, is_list: bool) -> Any:
+    """JAX keeps a Call and takes it for any equal one, so it holds no array that could change."""
+    if isinstance(value, list | tuple):
+        return [_constant(item, False) for item in value]
+    if not hasattr(value, "__dlpack__"):
+        return value
+    array = value if isinstance(value, jax.Array) else _native.as_tensor(value).to("cpu").numpy()
+    return array.tolist() if is_list else array.item()
 
 
 def _to_array(value: Any) -> Any:
