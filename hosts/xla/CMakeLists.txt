@@ -1,4 +1,4 @@
-find_package(Python 3.12 QUIET COMPONENTS Interpreter)
+find_package(Python 3.11 QUIET COMPONENTS Interpreter)
 find_path(OPDOCK_XLA_INCLUDE xla/ffi/api/c_api.h HINTS "${Python_SITELIB}/jaxlib/include")
 if(NOT OPDOCK_XLA_INCLUDE)
   message(STATUS "Leaving out the handler for JAX: it needs the headers of XLA's FFI, from jaxlib")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
+import sys
 import warnings
 from collections.abc import Sequence
+from types import FrameType
 from typing import Literal, NoReturn, get_args
 
 # In the order of OPDOCK_ERROR_*, which counts from 1.
@@ -25,10 +26,11 @@ class Error(Exception):
     """Any failure of opdock's. `code` says of which kind."""
 
     __module__ = "opdock"
+    code: Code = "failed"
 
     def __init__(self, message: str, code: Code = "invalid_argument") -> None:
         super().__init__(message)
-        self.code: Code = code
+        self.code = code
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError's would put it in quotes
@@ -73,11 +75,20 @@ def describe_unknown_argument(op: str, name: str, known: Sequence[str]) -> str:
     return f"{op}: no argument is named {name!r}; {guess} are: {', '.join(known)}"
 
 
+def warn(text: str) -> None:
+    """Points at the nearest caller outside this package."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == "opdock":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, Warning, level)
+
+
 def report_messages(messages: Sequence[tuple[int, str]]) -> None:
     """Passes on what a runtime has logged."""
     for level, text in messages:
         if level >= _LOG_WARNING:
-            warnings.warn(text, Warning, 2, skip_file_prefixes=(os.path.dirname(__file__),))
+            warn(text)
         else:
             import logging
 

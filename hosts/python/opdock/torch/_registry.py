@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import threading
-import warnings
 
-from opdock._errors import Error, Warning
+from opdock._errors import Error, warn
 from opdock._runtime import default_runtime
 from opdock.torch import _compile_cache
 from opdock.torch._import_hook import when_imported
@@ -38,7 +37,7 @@ class Registry:
             if self._has_dtensor:
                 self._serve_dtensor()
         for problem in problems:
-            warnings.warn(problem, Warning, stacklevel=2)
+            warn(problem)
 
     def _serve_dtensor(self) -> None:
         from opdock.torch._dtensor import add_handlers
