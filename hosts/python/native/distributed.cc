@@ -43,14 +43,9 @@ nb::object make_tensor(nb::handle runtime, void* stream, const Make& make) {
   return TensorHandle::wrap(std::move(made), runtime, stream);
 }
 
-void borrow(Operand& operand) {
-  if (!borrow_array(operand))
-    fail_expected("an array, such as numpy.asarray makes", operand.object);
-}
-
 nb::object shard(const MeshHandle& self, nb::handle array, nb::handle encoded) {
   Operand whole(array);
-  borrow(whole);
+  require_array(whole);
   const OpdockSharding sharding = to_sharding(encoded);
   const OpdockCallOptions options{sizeof options, whole.stream};
   return make_tensor(self.runtime, whole.stream, [&](const OpdockTensor** made) {
@@ -61,7 +56,7 @@ nb::object shard(const MeshHandle& self, nb::handle array, nb::handle encoded) {
 nb::object from_local(const MeshHandle& self, nb::handle array, nb::handle shape,
                       nb::handle encoded) {
   Operand operand(array);
-  borrow(operand);
+  require_array(operand);
   const Tensor local = share(operand);
   Arena arena;
   const OpdockInts whole = to_raw_ints(shape, arena);

@@ -11,6 +11,7 @@
 #include "hosts/python/native/metas.h"
 #include "hosts/python/native/operand.h"
 #include "hosts/python/native/runtime_handle.h"
+#include "hosts/python/native/tensor_handle.h"
 
 struct OpdockVariable {
   OpdockMetaTensor meta{};  // without a dtype while nothing describes it
@@ -131,8 +132,10 @@ class ForeignOp : public OpdockMappingContext {
       return &variable;
     }
     Operand operand(object);
-    if (!borrow_array(operand)) fail_expected("an array, such as numpy.asarray makes", object);
-    variable.tensor = share(operand);
+    require_array(operand);
+    // A distributed tensor can't be described anew, as share() would.
+    const TensorHandle* handle = TensorHandle::of(object);
+    variable.tensor = handle != nullptr ? handle->tensor : share(operand);
     variable.meta = meta_of(variable.tensor);
     const bool is_numpy = operand.origin == Origin::numpy || operand.origin == Origin::numpy_scalar;
     if (like_.is_none() && !is_numpy) like_ = operand.object;

@@ -42,6 +42,12 @@ bool borrow_array(Operand& operand) {
   return true;
 }
 
+void require_array(Operand& operand) {
+  if (!borrow_array(operand)) {
+    fail_expected("an array, such as numpy.asarray makes", operand.object);
+  }
+}
+
 void finish_writing(const Operand& operand, nb::handle runtime) {
   // DLPack's only way to make a library wait for the write is to hand it the memory once more.
   if (operand.origin == Origin::library && !Device(operand.device).is_cpu()) {

@@ -49,6 +49,8 @@ struct Operand : OpdockTensor {
 
 // Describes `operand.object`, or returns false if that is not an array.
 bool borrow_array(Operand& operand);
+// The same, where anything else is an error.
+void require_array(Operand& operand);
 
 // Tells the array's library that an op has written to it.
 void finish_writing(const Operand& operand, nb::handle runtime);

@@ -10,6 +10,9 @@ namespace {
 
 constinit Import report_messages("opdock._errors", "report_messages");
 
+// A program that calls ops only through an engine never looks at them.
+constexpr size_t most_messages = 10'000;
+
 nb::list op_names(const RuntimeHandle& runtime) {
   Outputs holder(1);
   Value& list = holder.values()[0];
@@ -48,10 +51,11 @@ RuntimeHandle::~RuntimeHandle() {
 }
 
 void RuntimeHandle::log(void* user, int32_t level, const char* text) noexcept {
-  std::atomic<Message*>& newest = static_cast<RuntimeHandle*>(user)->newest_;
+  auto& self = *static_cast<RuntimeHandle*>(user);
+  if (self.logged_++ >= most_messages) return;
   try {
-    auto* message = new Message{level, text, newest.load()};
-    while (!newest.compare_exchange_weak(message->older, message)) {
+    auto* message = new Message{level, text, self.newest_.load()};
+    while (!self.newest_.compare_exchange_weak(message->older, message)) {
     }
   } catch (const std::bad_alloc&) {
     return;
@@ -65,6 +69,10 @@ nb::list RuntimeHandle::take_messages() {
     messages.append(nb::make_tuple(message->level, to_str(message->text)));
   }
   messages.reverse();
+  if (const size_t logged = logged_.exchange(0); logged > most_messages) {
+    const std::string note = text(logged - most_messages, " more messages were dropped");
+    messages.append(nb::make_tuple(int32_t{OPDOCK_LOG_WARNING}, to_str(note)));
+  }
   return messages;
 }
 

@@ -41,6 +41,7 @@ class RuntimeHandle {
 
   OpdockRuntime* raw_ = nullptr;
   std::atomic<Message*> newest_ = nullptr;
+  std::atomic<size_t> logged_ = 0;  // since Python last looked, with those that were dropped
 };
 
 void define_runtime(nb::module_& module);

@@ -100,7 +100,7 @@ class RuleHandle {
     for (const OpdockRuleTensor* input : inputs()) {
       Operand& operand = operands.emplace_back(arrays[parts.size()]);
       operand.is_written = (input->flags & OPDOCK_ARG_INPLACE) != 0;
-      if (!borrow_array(operand)) fail_expected("an array", operand.object);
+      require_array(operand);
       operand.counted = share(operand);
       parts.push_back(operand.counted.raw());
     }

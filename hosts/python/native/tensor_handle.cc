@@ -44,7 +44,7 @@ nb::object replica_sharding_of(const TensorHandle& self) {
 
 TensorHandle share_array(nb::handle array) {
   Operand operand(array);
-  if (!borrow_array(operand)) fail_expected("an array, such as numpy.asarray makes", array);
+  require_array(operand);
   const TensorHandle* source = TensorHandle::of(array);
   return {share(operand), source != nullptr ? source->runtime : nb::none(), operand.stream};
 }

@@ -6,14 +6,10 @@
 
 #include "hosts/python/native/attributes.h"
 #include "hosts/python/native/runtime_handle.h"
+#include "hosts/python/native/sharding.h"
 
 namespace opdock::python {
 namespace {
-
-OpdockInts to_grouping(nb::handle object, Arena& arena) {
-  const Span<const int64_t> numbers = to_ints(object, arena);
-  return {numbers.data(), numbers.size()};
-}
 
 void join(RuntimeHandle& runtime, nb::handle adopted, double timeout, int32_t check) {
   const int64_t number = adopted.is_none() ? 0 : to_int(adopted);
@@ -31,7 +27,7 @@ nb::tuple locate(RuntimeHandle& runtime) {
 
 void barrier(RuntimeHandle& runtime, nb::handle group) {
   Arena arena;
-  const OpdockInts grouping = to_grouping(group, arena);
+  const OpdockInts grouping = to_raw_ints(group, arena);
   runtime.run([&] { return opdock_world_barrier(runtime.raw(), grouping); });
 }
 
@@ -45,13 +41,13 @@ nb::tuple describe(nb::handle group) {
   Arena arena;
   int64_t group_size = 0;
   int64_t stride = 0;
-  check(opdock_grouping_describe(to_grouping(group, arena), &group_size, &stride));
+  check(opdock_grouping_describe(to_raw_ints(group, arena), &group_size, &stride));
   return nb::make_tuple(group_size, stride);
 }
 
 nb::tuple transpose(nb::handle group) {
   Arena arena;
-  const OpdockInts grouping = to_grouping(group, arena);
+  const OpdockInts grouping = to_raw_ints(group, arena);
   std::vector<int64_t> transposed(grouping.size);
   check(opdock_grouping_transpose(grouping, transposed.data()));
   return to_tuple(transposed);
