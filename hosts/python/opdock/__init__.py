@@ -16,7 +16,7 @@ from opdock._namespace import Namespace
 from opdock._op import Op
 from opdock._profile import Profile
 from opdock._runtime import Runtime, default_runtime
-from opdock._tensor import Tensor
+from opdock._tensor import ReplicaSharding, Tensor
 from opdock._vjp import vjp
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ __all__ = [
     "Namespace",
     "Op",
     "Profile",
+    "ReplicaSharding",
     "Runtime",
     "Tensor",
     "check",

@@ -1,4 +1,4 @@
-"""Dtypes, devices, layouts and paths: from how users write them to how the C API takes them."""
+"""Dtypes, devices, paths and the like: from how users write them to how the C API takes them."""
 
 from __future__ import annotations
 
@@ -59,6 +59,12 @@ def parse_layout(layout: str | None) -> int:
     if name not in LAYOUTS:
         raise Error(f"the layout must be 'NCHW', 'NHWC' or None, not {layout!r}")
     return LAYOUTS.index(name)
+
+
+def require_equation(equation: object, function: str) -> None:
+    if not isinstance(equation, str):
+        kind = type(equation).__name__
+        raise Error(f'{function}: expected an equation such as "ij,jk->ik" first, but got {kind}')
 
 
 def encode_path(path: Path) -> bytes:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy
 
-from opdock._errors import Error
-from opdock._runtime import Runtime, default_runtime
+from opdock._attributes import require_equation
+from opdock._runtime import Runtime, given_or_default
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EinsumStep:
     """One contraction. Operands are numbered from 0, and each step's result takes the next number.
 
@@ -29,7 +29,7 @@ class EinsumStep:
     kernel: str
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class EinsumPath:
     """The steps of an einsum. It prints as a table.
 
@@ -64,10 +64,8 @@ def einsum_path(equation: str, /, *operands: Any, runtime: Runtime | None = None
     They depend on the operands' shapes, strides and dtypes, and on the runtime's plugins and
     threads. No element is read.
     """
-    if not isinstance(equation, str):
-        kind = type(equation).__name__
-        raise Error(f'einsum_path: expected an equation such as "ij,jk->ik" first, but got {kind}')
-    text = (runtime or default_runtime).ops["einsum_path"](operands, equation)
+    require_equation(equation, "einsum_path")
+    text = given_or_default(runtime).ops["einsum_path"](operands, equation)
     plan = json.loads(numpy.from_dlpack(text, device="cpu").tobytes())
     steps = (EinsumStep(**{**step, "operands": tuple(step["operands"])}) for step in plan["steps"])
-    return EinsumPath(tuple(steps), plan["peak_bytes"])
+    return EinsumPath(steps=tuple(steps), peak_bytes=plan["peak_bytes"])

@@ -7,7 +7,7 @@ from typing import Any
 
 from opdock import _native
 from opdock._infer import _decode, _encode
-from opdock._runtime import Runtime, default_runtime
+from opdock._runtime import Runtime, given_or_default
 from opdock._symbols import SymbolTable
 
 
@@ -28,12 +28,12 @@ class ForeignOp:
     version: int = 0
 
     def call(self, runtime: Runtime | None = None) -> dict[str, list[Any]]:
-        return _native.call_foreign((runtime or default_runtime)._handle, self)
+        return _native.call_foreign(given_or_default(runtime)._handle, self)
 
     def infer(self, runtime: Runtime | None = None) -> dict[str, list[Any]]:
         """Inputs may be Metas too. An array is a constant, whose values a mapping may use."""
         symbols = SymbolTable()
         inputs = {slot: _encode(items, symbols) for slot, items in self.inputs.items()}
-        handle = (runtime or default_runtime)._handle
+        handle = given_or_default(runtime)._handle
         outputs = _native.infer_foreign(handle, replace(self, inputs=inputs), symbols)
         return {slot: _decode(items, symbols) for slot, items in outputs.items()}

@@ -28,6 +28,8 @@ class Meta:
     lod_levels, sequences: how many levels of LoD there are, and how many sequences the last has.
     """
 
+    __module__ = "opdock"
+
     shape: tuple[Dim, ...] | None
     dtype: str
     kind: str
@@ -45,11 +47,11 @@ class Meta:
         lod_levels: int = 0,
         sequences: Dim = None,
     ) -> None:
-        if isinstance(shape, str) or not isinstance(shape, Iterable | None):
+        if isinstance(shape, str | bytes) or not isinstance(shape, Iterable | None):
             raise Error(f"a shape is a sequence of sizes, or None, not {shape!r}")
         if kind not in _KINDS:
             raise Error(f"the kind must be 'dense' or 'selected_rows', not {kind!r}")
-        if not isinstance(lod_levels, int) or lod_levels < 0:
+        if not isinstance(lod_levels, int) or not 0 <= lod_levels < 2**31:
             raise Error(f"lod_levels must be a count, not {lod_levels!r}")
         vars(self).update(
             shape=None if shape is None else tuple(map(_simplify, shape)),

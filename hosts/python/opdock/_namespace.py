@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 from opdock import _native
 from opdock._errors import Error, UnknownOpAttributeError, UnknownOpKeyError
@@ -22,6 +22,7 @@ class Catalog:
         self._start = start
         self._started: list[_native.RuntimeHandle] = []
         self._generation = -1
+        self._told_generation = -1  # the last that all watchers have dealt with
         self._names: frozenset[str] = frozenset()
         self._ops: dict[str, Op] = {}
         self._watchers: list[Callable[[frozenset[str]], None]] = []
@@ -42,15 +43,26 @@ class Catalog:
             self._generation = generation
             for namespace in list(self.namespaces):
                 vars(namespace).clear()
-            for watcher in self._watchers:
-                watcher(self._names)
+            self._tell_watchers()
         return self._names
+
+    def settle(self) -> None:
+        """Refreshes, and sees the watchers through even if another thread has begun with them."""
+        self.refresh()
+        if self._told_generation != self._generation:
+            self._tell_watchers()
+
+    def _tell_watchers(self) -> None:
+        generation = self._generation
+        for watcher in self._watchers:
+            watcher(self._names)
+        self._told_generation = generation
 
     def watch(self, watcher: Callable[[frozenset[str]], None]) -> None:
         """Calls `watcher` with all names: now, and whenever a plugin has come, changed or gone.
 
         It runs on the thread that notices, within `load`, `reload` or a look-up, and may look up
-        the ops that it is told of.
+        the ops that it is told of. It may be told the same twice, and on two threads at once.
         """
         names = self.refresh()
         self._watchers.append(watcher)
@@ -82,11 +94,11 @@ class Namespace:
     # __dict__ holds only what has been looked up, so that the next look-up runs no Python.
     __slots__ = ("__catalog", "__dict__", "__prefix", "__root", "__weakref__")
 
-    def __init__(self, catalog: Catalog, prefix: str = "", root: str = "opdock.ops") -> None:
-        self.__catalog = catalog
-        self.__root = root
-        self.__prefix = prefix
-        catalog.namespaces.add(self)
+    def __init__(self, _catalog: Catalog, _root: str, _prefix: str = "") -> None:
+        self.__catalog = _catalog
+        self.__root = _root  # how users write the outermost one, such as "opdock.ops"
+        self.__prefix = _prefix
+        _catalog.namespaces.add(self)
 
     def __getattr__(self, name: str) -> Any:
         # Python and its tools probe for special names, which must not start the runtime.
@@ -121,7 +133,19 @@ class Namespace:
     def __repr__(self) -> str:
         return f"<{self.__root}.{self.__prefix}*>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pkgutil
+
+        if not self.__root.startswith("opdock."):
+            raise Error("only the namespaces of the default runtime can be pickled")
+        return pkgutil.resolve_name, (f"{self.__root}.{self.__prefix}".removesuffix("."),)
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __inner(self, name: str) -> Namespace | None:
         prefix = f"{self.__prefix}{name}."
         exists = any(other.startswith(prefix) for other in self.__catalog.refresh())
-        return Namespace(self.__catalog, prefix, self.__root) if exists else None
+        return Namespace(self.__catalog, self.__root, prefix) if exists else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from opdock import _native, _schema
@@ -27,9 +28,14 @@ class Op(_native.Callable):
     __doc__ = _OpDoc()
 
     def __init__(self, handle: _native.OpHandle) -> None:
-        self.name = self.__qualname__ = handle.describe().name
+        self.__qualname__ = handle.describe().name
         self.__name__ = self.name.rpartition(".")[2]
         self._plan: Plan | None = None
+
+    @property
+    def name(self) -> str:
+        """With its namespace: "demo.scale_rows"."""
+        return self.__qualname__
 
     @property
     def schema(self) -> str:
@@ -56,17 +62,16 @@ class Op(_native.Callable):
         return f"<opdock op {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from opdock._runtime import default_runtime, find_default_op
+        from opdock._runtime import default_runtime
 
         if self._handle.runtime is not default_runtime._handle:
             raise Error(f"{self.name}: only the ops of the default runtime can be pickled")
-        return find_default_op, (self.name,)
+        return operator.getitem, (default_runtime.ops, self.name)
 
-    def __copy__(self) -> Op:
+    def __deepcopy__(self, memo: object = None) -> Op:
         return self
 
-    def __deepcopy__(self, memo: object) -> Op:
-        return self
+    __copy__ = __deepcopy__
 
 
 def export(result: Any, like: object) -> Any:

@@ -10,12 +10,12 @@ from opdock._errors import Error
 
 
 class Profile:
-    """Records the calls of all threads while its `with` block runs."""
+    """Records the calls of all threads while its `with` block runs. `profile()` makes one."""
 
     __module__ = "opdock"
 
-    def __init__(self, runtime: _native.RuntimeHandle) -> None:
-        self._runtime = runtime
+    def __init__(self, _runtime: _native.RuntimeHandle) -> None:
+        self._runtime = _runtime
         self._profiler: _native.Profiler | None = None
 
     def __enter__(self) -> Self:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from opdock import _native
-from opdock._attributes import Path, encode_path
+from opdock._attributes import Path, encode_path, require_equation
 from opdock._entry_points import installed_directories
 from opdock._errors import Error
 from opdock._namespace import Catalog, Namespace
@@ -40,11 +40,16 @@ class Runtime:
         if not hasattr(threads, "__index__") or not 0 <= threads < 2**31:
             raise Error(f"threads must be a count, or 0 for the default, not {threads!r}")
         handle = _native.RuntimeHandle(paths, operator.index(threads), bool(isolated))
-        self._use(Catalog(lambda: handle))
+        self._use(Catalog(lambda: handle), "runtime.ops")
 
-    def _use(self, catalog: Catalog) -> None:
+    def _use(self, catalog: Catalog, root: str) -> None:
         self._catalog = catalog
-        self.ops = Namespace(catalog)
+        self._ops = Namespace(catalog, root)
+
+    @property
+    def ops(self) -> Namespace:
+        """The ops of its plugins."""
+        return self._ops
 
     @property
     def _handle(self) -> _native.RuntimeHandle:
@@ -56,14 +61,14 @@ class Runtime:
         try:
             self._handle.load(encoded)
         finally:
-            self._catalog.refresh()
+            self._catalog.settle()
 
     def reload(self) -> None:
         """Picks up new, changed and removed plugin files."""
         try:
             self._handle.reload()
         finally:
-            self._catalog.refresh()
+            self._catalog.settle()
 
     def profile(self) -> Profile:
         """Records calls, hidden copies and fallbacks: `with opdock.profile() as p: ...`."""
@@ -71,22 +76,29 @@ class Runtime:
 
     def einsum(self, equation: str, /, *operands: Any, out: Any = None) -> Any:
         """The op einsum in NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""
-        if not isinstance(equation, str):
-            kind = type(equation).__name__
-            raise Error(f'einsum: expected an equation such as "ij,jk->ik" first, but got {kind}')
-        op = self.ops.einsum
-        return (op if type(op) is Op else self.ops["einsum"])(operands, equation, out=out)
+        require_equation(equation, "einsum")
+        op = self._ops.einsum
+        return (op if type(op) is Op else self._ops["einsum"])(operands, equation, out=out)
+
+    def __reduce__(self) -> str:
+        if self is not default_runtime:
+            raise Error("only the default runtime can be pickled")
+        return "default_runtime"
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
+    __copy__ = __deepcopy__
 
 
-class _DefaultRuntime(Runtime):
-    """The runtime of `opdock.ops`. It starts on first use, so that importing reads no file."""
-
-    def __init__(self) -> None:
-        self._use(Catalog(lambda: _native.RuntimeHandle(_installed_paths(), 0, False)))
-
-
-default_runtime: Runtime = _DefaultRuntime()
+# It starts on first use, so that importing reads no file.
+default_runtime = Runtime.__new__(Runtime)
+default_runtime._use(
+    Catalog(lambda: _native.RuntimeHandle(_installed_paths(), 0, False)), "opdock.ops"
+)
 
 
-def find_default_op(name: str) -> Op:
-    return default_runtime.ops[name]
+def given_or_default(runtime: Runtime | None) -> Runtime:
+    if not isinstance(runtime, Runtime | None):
+        raise Error(f"runtime must be an opdock.Runtime or None, not {runtime!r}")
+    return runtime or default_runtime

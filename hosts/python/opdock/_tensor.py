@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from opdock import _native
 from opdock._attributes import CPU, LAYOUTS, dtype_name, parse_device, parse_layout
 from opdock._errors import Error, ExportError, raise_about
-from opdock._runtime import Runtime, default_runtime
+from opdock._runtime import Runtime, default_runtime, given_or_default
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -26,11 +27,14 @@ class ReplicaSharding(NamedTuple):
     assignment: tuple[int, ...]  # the number of each rank's group
 
 
+ReplicaSharding.__module__ = "opdock"
+
+
 class Tensor(_native.TensorHandle):
     """An array with a version, and perhaps LoD, selected rows, a layout or a plugin's device.
 
-    It shares the memory of `array`, which comes from any library. What is not given is as in
-    `array` if that is a Tensor.
+    It shares the memory of `array`, which comes from any library, unless that is byte-swapped or
+    unaligned. What is not given is as in `array` if that is a Tensor.
 
     lod: ragged offsets, coarsest level first. `[[0, 2, 5]]` cuts five rows into two and three.
     rows, height: row i of `array` is row `rows[i]` of a tensor with `height` rows, whose other rows
@@ -103,7 +107,8 @@ class Tensor(_native.TensorHandle):
         device = self.device if device is None else str(device)
         if dtype == self.dtype and parse_device(device) == parse_device(self.device):
             return self
-        return self._copy_to(device, dtype, runtime._handle if runtime else None)
+        handle = None if runtime is None else given_or_default(runtime)._handle
+        return self._copy_to(device, dtype, handle)
 
     def copy(self) -> Tensor:
         """The same tensor in row-major memory of its own."""
@@ -130,7 +135,7 @@ class Tensor(_native.TensorHandle):
 
     def _copy_to(self, device: str, dtype: str, runtime: _native.RuntimeHandle | None) -> Tensor:
         handle = runtime or self._runtime or default_runtime._handle
-        rows = self.rows and self.rows._copy(handle, "int64", "cpu")
+        rows = None if self.rows is None else self.rows._copy(handle, "int64", "cpu")
         values = self._copy(handle, dtype, device)
         return Tensor(values, rows=rows, **self._extras())
 
@@ -141,6 +146,11 @@ class Tensor(_native.TensorHandle):
     def _beside(self, tensor: Tensor) -> Tensor:
         """`tensor`, which has this one's shape, on this one's mesh if there is one."""
         return tensor
+
+    def __bool__(self) -> bool:
+        if math.prod(self.shape) != 1:
+            raise Error(f"a tensor of shape {list(self.shape)} is neither true nor false")
+        return bool(self.to("cpu").__array__())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         import numpy
@@ -190,11 +200,13 @@ class Tensor(_native.TensorHandle):
             )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rows = self.rows and self.rows.numpy()
+        rows = None if self.rows is None else self.rows.numpy()
         return functools.partial(Tensor, rows=rows, **self._extras()), (self.numpy(),)
 
-    def __deepcopy__(self, memo: object) -> Tensor:
+    def __deepcopy__(self, memo: object = None) -> Tensor:
         return self.copy()
+
+    __copy__ = __deepcopy__
 
     def __repr__(self) -> str:
         extras = {**self._extras(), "lod": self.lod or None}

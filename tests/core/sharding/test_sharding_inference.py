@@ -224,7 +224,9 @@ def test_the_rule_of_a_call_spells_out_runs_products_and_broadcasts():
     rule = sharding.rule(ops.matmul, opdock.Meta((7, 2, 3), "float64"), Spec([1, 3, 5]))
     (batch, _, k), (broadcast, also_k, _) = (tensor.axes for tensor in rule.inputs)
     assert k == also_k
-    assert rule.factors[k[0]] == ("k", 3, False, False, False, "sum")
+    assert rule.factors[k[0]] == sharding.Factor(
+        name="k", size=3, whole=False, even=False, needs_context=False, reducer="sum"
+    )
     assert rule.outputs[0].axes[0] == batch != broadcast
     assert rule.factors[broadcast[0]].whole
     assert rule.linear == ((0,), (1,))

@@ -1,10 +1,12 @@
 """Arguments, attributes, results and errors of a call."""
 
+import _thread
 import copy
 import inspect
 import logging
 import pickle
 import pydoc
+import signal
 import sys
 import threading
 import time
@@ -245,12 +247,13 @@ def test_the_signature_and_help_come_from_the_schema(probe):
     assert (probe.times.name, probe.times.__name__) == ("probe.times", "times")
 
 
-def test_an_op_can_be_kept_in_a_class_or_a_copied_object(probe):
+def test_an_op_can_be_kept_in_a_class_or_a_copied_object(runtime, probe):
     class Layer:
         activate = probe.square
 
     assert_array_equal(Layer().activate(X), X**2)
-    assert copy.deepcopy([probe.square])[0] is probe.square
+    for held in (probe.square, probe, runtime):
+        assert copy.deepcopy([held])[0] is copy.copy(held) is held
 
 
 def test_warnings_from_worker_threads_point_at_the_caller(probe):
@@ -258,6 +261,14 @@ def test_warnings_from_worker_threads_point_at_the_caller(probe):
         probe.complain(np.zeros(100))
     assert {str(w.message).split()[-3] for w in caught} == set(map(str, range(100)))
     assert {w.filename for w in caught} == {__file__}
+
+
+def test_only_so_many_messages_wait_for_python_to_look(probe):
+    with pytest.warns(opdock.Warning) as caught:
+        probe.complain(np.zeros(10_007))
+    assert (len(caught), str(caught[-1].message)) == (10_001, "7 more messages were dropped")
+    with pytest.warns(opdock.Warning, match="item 0 is odd"):
+        probe.complain(np.zeros(1))
 
 
 def test_a_warning_can_be_made_an_error(probe):
@@ -279,6 +290,25 @@ def test_other_threads_run_while_a_kernel_waits(probe, size):
     thread.start()
     assert probe.meet(flags) == 1
     thread.join()
+
+
+def test_ctrl_c_is_raised_when_the_kernel_returns(probe):
+    flags = np.zeros(10_000, np.int32)
+
+    def interrupt():
+        while flags[0] == 0:
+            time.sleep(0.001)
+        _thread.interrupt_main()
+        flags[1] = 1
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            probe.meet(flags)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert_array_equal(probe.scale(X), 2 * X)
 
 
 def test_tiny_calls_keep_the_gil(probe):

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import pickle
+import re
 import shutil
 import threading
 import weakref
@@ -13,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import opdock
+from opdock import dist, sharding
 
 X = np.zeros(1, np.float32)
 
@@ -138,6 +140,28 @@ def test_threads_call_through_reloads_that_change_the_schema(install, watching):
     assert which(X) == 1
 
 
+def test_a_reload_returns_only_once_the_engines_know_its_ops(install, watching):
+    has_begun, may_end, known = threading.Event(), threading.Event(), set()
+
+    def engine(names):
+        if threading.current_thread() is other:
+            has_begun.set()
+            may_end.wait()
+        known.update(names)
+
+    other = threading.Thread(target=watching.reload)
+    watching._catalog.watch(engine)
+    install(1)
+    other.start()
+    try:
+        assert has_begun.wait(300)
+        watching.reload()
+        assert "changing.which" in known
+    finally:
+        may_end.set()
+        other.join()
+
+
 def test_discovery_warns_of_a_bad_file_and_load_raises(install, tmp_path):
     install(1)
     (tmp_path / "bad.so").write_text("not a library")
@@ -192,10 +216,45 @@ def test_a_runtime_lasts_as_long_as_its_ops_and_no_longer(built):
         gc.enable()
 
 
-def test_only_ops_of_the_default_runtime_can_be_pickled(probe):
-    assert pickle.loads(pickle.dumps(opdock.ops.add)) is opdock.ops.add
-    with pytest.raises(opdock.Error, match="default runtime"):
-        pickle.dumps(probe.scale)
+def test_only_what_belongs_to_the_default_runtime_can_be_pickled(runtime):
+    for held in (runtime.ops.probe.scale, runtime.ops.probe, runtime.einsum):
+        with pytest.raises(opdock.Error, match="default runtime"):
+            pickle.dumps(held)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: opdock.ops.add,
+        lambda: opdock.ops,
+        lambda: opdock.ops.collective,
+        lambda: opdock.einsum,
+        lambda: opdock.Meta(["n", 2], "float32"),
+        lambda: opdock.ReplicaSharding((2, 3), (0, 0)),
+        lambda: opdock.einsum_path("i->", X),
+        lambda: sharding.infer_forward(opdock.ops.relu, [2], [sharding.Spec([4], [0])]),
+        lambda: sharding.rule(opdock.ops.relu, X).factors,
+        lambda: dist.ReplicaGrouping(stride=2, replicas=4),
+    ],
+)
+def test_a_pickle_names_nothing_private_and_so_outlasts_the_release(make):
+    stored = pickle.dumps(make())
+    assert not re.search(rb"opdock[\w.]*\._", stored)
+    assert pickle.loads(stored) == make()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda runtime: opdock.Tensor(X).to(dtype="int32", runtime=runtime),
+        lambda runtime: opdock.einsum_path("i->", X, runtime=runtime),
+        lambda runtime: dist.Mesh([1], runtime=runtime),
+        lambda runtime: dist.rank(runtime=runtime),
+    ],
+)
+def test_a_wrong_runtime_is_an_error(use):
+    with pytest.raises(opdock.Error, match=r"runtime must be an opdock\.Runtime or None"):
+        use(opdock.ops)
 
 
 def test_einsum_takes_numpys_argument_order():

@@ -50,6 +50,15 @@ def test_views_and_in_place_results_share_a_version(probe):
     assert_array_equal(view.numpy(), 3 * grid().ravel())
 
 
+def test_a_comparison_of_tensors_is_true_only_if_its_one_element_is(runtime):
+    one, two = Tensor(np.array([1.0])), Tensor(np.array([2.0]))
+    assert opdock.ops.less_than(one, two)
+    assert not opdock.ops.less_than(two, one)
+    assert not Tensor(np.array(0.0)).to("device12", runtime=runtime)
+    with pytest.raises(opdock.Error, match=r"shape \[3, 4\] is neither true nor false"):
+        bool(Tensor(grid()))
+
+
 def test_lod_goes_through_an_op(probe):
     lod = [[0, 2], [0, 1, 3]]
     result = probe.scale(Tensor(grid(), lod=[lod[0], np.array(lod[1])]))
@@ -88,6 +97,7 @@ def test_copies_keep_what_dlpack_cannot_carry(extras):
     assert converted.dtype == "float32"
     for other in (
         tensor.copy(),
+        copy.copy(tensor),
         copy.deepcopy(tensor),
         pickle.loads(pickle.dumps(tensor)),
         converted,

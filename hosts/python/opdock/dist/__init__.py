@@ -59,5 +59,5 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'opdock.dist' has no attribute {name!r}")
-        op = globals()[name] = default_runtime.ops[f"collective.{name}"]
+        op = globals()[name] = getattr(default_runtime.ops, f"collective.{name}")
         return op

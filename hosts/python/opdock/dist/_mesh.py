@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from opdock import _native
 from opdock._errors import Error
-from opdock._runtime import Runtime, default_runtime
+from opdock._runtime import Runtime, given_or_default
 from opdock.sharding._spec import integers
 
 
@@ -33,7 +33,7 @@ class Mesh:
         if ranks is not None and not members:
             raise Error("the mesh's ranks are empty; leave them out for the whole world")
         sizes = integers("the mesh's shape", shape)
-        self._handle = _native.MeshHandle((runtime or default_runtime)._handle, sizes, members)
+        self._handle = _native.MeshHandle(given_or_default(runtime)._handle, sizes, members)
         self.strict = strict
 
     @classmethod

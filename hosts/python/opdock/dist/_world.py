@@ -8,7 +8,7 @@ from typing import Any
 
 from opdock import _native
 from opdock._errors import Error
-from opdock._runtime import Runtime, default_runtime
+from opdock._runtime import Runtime, given_or_default
 
 _CHECKS = {None: 0, True: 1, False: 2, "cpu": 3}  # OPDOCK_CHECK_*
 
@@ -18,7 +18,7 @@ def init(
     *,
     timeout: float | None = None,
     check: bool | str | None = None,
-    runtime: Runtime = default_runtime,
+    runtime: Runtime | None = None,
 ) -> None:
     """Meets the other ranks. A process that `mpirun` has not started is a world of one.
 
@@ -36,19 +36,21 @@ def init(
     if check not in tuple(_CHECKS):
         raise Error(f"init: check must be True, False or 'cpu', not {check!r}")
     adopted = None if comm is None else comm.py2f()
-    _native.join_world(runtime._handle, adopted, float(timeout or 0), _CHECKS[check])
+    _native.join_world(
+        given_or_default(runtime)._handle, adopted, float(timeout or 0), _CHECKS[check]
+    )
 
 
-def rank(*, runtime: Runtime = default_runtime) -> int:
+def rank(*, runtime: Runtime | None = None) -> int:
     """This process's number, from 0."""
-    return _native.locate_in_world(runtime._handle)[0]
+    return _native.locate_in_world(given_or_default(runtime)._handle)[0]
 
 
-def world_size(*, runtime: Runtime = default_runtime) -> int:
+def world_size(*, runtime: Runtime | None = None) -> int:
     """How many ranks there are."""
-    return _native.locate_in_world(runtime._handle)[1]
+    return _native.locate_in_world(given_or_default(runtime)._handle)[1]
 
 
-def barrier(group: Sequence[int] | None = None, *, runtime: Runtime = default_runtime) -> None:
+def barrier(group: Sequence[int] | None = None, *, runtime: Runtime | None = None) -> None:
     """Returns when all ranks of this one's group have called it. It waits for no device."""
-    _native.barrier(runtime._handle, () if group is None else group)
+    _native.barrier(given_or_default(runtime)._handle, () if group is None else group)

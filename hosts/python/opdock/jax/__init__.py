@@ -9,22 +9,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from opdock._errors import Error
+from opdock import _attributes
 from opdock._namespace import Namespace
-from opdock.jax import _batching, _gradients, _lowering
-from opdock.jax._function import Functions
+from opdock.jax import _batching, _function, _gradients, _lowering
 from opdock.jax._lowering import TARGET
 
 __all__ = ["TARGET", "einsum", "ops"]
 
-ops = Namespace(Functions(), root="opdock.jax.ops")
+ops = Namespace(_function.Functions(), "opdock.jax.ops")
 
 
 def einsum(equation: str, /, *operands: Any) -> Any:
     """The op einsum in NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""
-    if not isinstance(equation, str):
-        kind = type(equation).__name__
-        raise Error(f'einsum: expected an equation such as "ij,jk->ik" first, but got {kind}')
+    _attributes.require_equation(equation, "einsum")
     return ops["einsum"](operands, equation)
 
 

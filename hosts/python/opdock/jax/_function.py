@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from typing import Any
 
 import jax
@@ -41,7 +42,9 @@ class Function:
         return f"<opdock op {self.name} for JAX>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Function, (self._op,)
+        from opdock.jax import ops
+
+        return operator.getitem, (ops, self.name)
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)

@@ -21,12 +21,14 @@ from opdock.sharding._spec import Encoded, Spec, decode, encode, integers
 Inputs = Sequence[Spec | Sequence[Spec] | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Result:
     """A Spec for each tensor that the call takes and makes: intermediates too, lists item by item.
 
     changed: whether any of the Specs that it was inferred from is now another.
     """
+
+    __module__ = "opdock.sharding"
 
     inputs: list[Spec]
     outputs: list[Spec]
@@ -116,7 +118,11 @@ class _Call:
             self.encode(self.inputs, rule.inputs) if from_inputs else None,
             None if outputs is None else self.encode(outputs, rule.outputs),
         )
-        return Result(_decode(of_inputs, rule.inputs), _decode(of_outputs, rule.outputs), changed)
+        return Result(
+            inputs=_decode(of_inputs, rule.inputs),
+            outputs=_decode(of_outputs, rule.outputs),
+            changed=changed,
+        )
 
     def encode(self, given: Inputs, tensors: Sequence[RuleTensor]) -> list[Encoded]:
         """Intermediates may be left out, and then count as replicated."""

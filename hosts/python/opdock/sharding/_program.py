@@ -14,9 +14,11 @@ from opdock.sharding._rule import rule_of
 from opdock.sharding._spec import Spec, decode, encode, integers
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Variable:
     """A tensor of a Program."""
+
+    __module__ = "opdock.sharding"
 
     shape: tuple[int, ...]
     dtype: str
@@ -31,6 +33,8 @@ class Program:
     >>> program.propagate([4], {w: [-1, 0]})[y].dims_mapping
     [-1, 0]
     """
+
+    __module__ = "opdock.sharding"
 
     def __init__(self) -> None:
         self._indices: dict[Variable, int] = {}
@@ -74,18 +78,21 @@ class Program:
         The others start replicated, and each call is updated by turns until nothing changes.
         """
         mesh = integers("the mesh's shape", mesh_shape)
+        if not isinstance(annotations, Mapping):
+            raise Error(f"annotations must map Variables to shardings, not be {annotations!r}")
         specs = [Spec(variable.shape) for variable in self._indices]
         for variable, given in annotations.items():
+            index = self._index_of(variable)
             mapping, partial = (
                 (given.dims_mapping, given.partial) if isinstance(given, Spec) else (given, None)
             )
-            specs[self._index_of(variable)] = Spec(variable.shape, mapping, partial)
+            specs[index] = Spec(variable.shape, mapping, partial)
         is_fixed = bytes(variable in annotations for variable in self._indices)
         found = _native.propagate(mesh, self._steps, [encode(s, mesh) for s in specs], is_fixed)
         return {v: decode(found[i], v.shape, v.dtype) for v, i in self._indices.items()}
 
     def _add(self, shape: Sequence[int], dtype: str) -> Variable:
-        variable = Variable(tuple(shape), dtype)
+        variable = Variable(shape=tuple(shape), dtype=dtype)
         self._indices[variable] = len(self._indices)
         return variable
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from opdock import _native
 from opdock._infer import Meta, _encode
@@ -16,14 +16,18 @@ from opdock.sharding._spec import REDUCERS, Spec
 _WHOLE, _EVEN, _NEEDS_CONTEXT = 1, 2, 4
 
 
-class Factor(NamedTuple):
-    """
+@dataclass(frozen=True, kw_only=True)
+class Factor:
+    """A size that axes of a call's tensors have in common.
+
     whole: it is never sharded.
     even: it is sharded only over a mesh dim that divides its size.
     needs_context: a plain call on its shards may be wrong, for they need their offsets, other
         attributes or the weight of a mean. `run_shard` and DistTensors see to that.
     reducer: while it is sharded, the outputs that lack it are partial with this.
     """
+
+    __module__ = "opdock.sharding"
 
     name: str
     size: int
@@ -33,14 +37,18 @@ class Factor(NamedTuple):
     reducer: str | None
 
 
-class RuleTensor(NamedTuple):
-    """
+@dataclass(frozen=True, kw_only=True)
+class RuleTensor:
+    """An input or output of a call.
+
     index, item: its place in the schema, and in a list.
     axes: for each, the factors whose product it is, outermost first. All but the first are whole.
     """
 
+    __module__ = "opdock.sharding"
+
     name: str
-    index: int  # type: ignore[assignment]
+    index: int
     item: int | None
     shape: tuple[int, ...]
     dtype: str
@@ -49,13 +57,16 @@ class RuleTensor(NamedTuple):
     intermediate: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rule:
-    """
+    """How one call can be sharded.
+
     inputs, outputs: in the schema's order, lists item by item, without those that are absent.
     linear: groups of indices into `inputs`. Partial sums pass through the call if all of one group
         are partial, and the other inputs replicated.
     """
+
+    __module__ = "opdock.sharding"
 
     factors: tuple[Factor, ...]
     inputs: tuple[RuleTensor, ...]
@@ -75,11 +86,11 @@ def rule_of(op: Op, bound: tuple[Any, ...]) -> Rule:
     handle = op._handle.rule(tuple(_encode(_as_meta(arg), symbols) for arg in bound))
     factors, inputs, outputs, linear = handle.describe()
     return Rule(
-        tuple(_factor(*each) for each in factors),
-        tuple(_tensor(*each) for each in inputs),
-        tuple(_tensor(*each) for each in outputs),
-        linear,
-        handle,
+        factors=tuple(_factor(*each) for each in factors),
+        inputs=tuple(_tensor(*each) for each in inputs),
+        outputs=tuple(_tensor(*each) for each in outputs),
+        linear=linear,
+        _handle=handle,
     )
 
 
@@ -90,14 +101,26 @@ def _as_meta(arg: Any) -> Any:
 
 
 def _factor(name: str, flags: int, size: int, reducer: int) -> Factor:
-    marks = (bool(flags & flag) for flag in (_WHOLE, _EVEN, _NEEDS_CONTEXT))
-    return Factor(name, size, next(marks), next(marks), next(marks), REDUCERS[reducer])
+    return Factor(
+        name=name,
+        size=size,
+        whole=bool(flags & _WHOLE),
+        even=bool(flags & _EVEN),
+        needs_context=bool(flags & _NEEDS_CONTEXT),
+        reducer=REDUCERS[reducer],
+    )
 
 
 def _tensor(
     name: str, flags: int, index: int, item: int, shape: tuple[int, ...], dtype: str, axes: Any
 ) -> RuleTensor:
-    place = item if flags & LIST else None
     return RuleTensor(
-        name, index, place, shape, dtype, axes, not flags & NO_DATA, bool(flags & INTERMEDIATE)
+        name=name,
+        index=index,
+        item=item if flags & LIST else None,
+        shape=shape,
+        dtype=dtype,
+        axes=axes,
+        needs_data=not flags & NO_DATA,
+        intermediate=bool(flags & INTERMEDIATE),
     )

@@ -28,6 +28,8 @@ class Spec:
         "sum", "mean", "prod", "max", "min", "any" or "all".
     """
 
+    __module__ = "opdock.sharding"
+
     shape: list[int]
     dims_mapping: list[int]
     partial: dict[int, str]

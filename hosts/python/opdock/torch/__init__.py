@@ -18,6 +18,6 @@ except Error as error:
     raise ImportError(str(error)) from None
 else:
     # It uses parts of torch that an older one lacks.
-    from opdock.torch._registry import Registry
+    from opdock.torch import _registry
 
-    Registry().start()
+    _registry.Registry().start()

@@ -214,6 +214,24 @@ def test_kernels_run_on_torchs_threads_but_not_in_a_forked_child(here, run_scrip
     assert run_script(script, here / "torch_test_ops.so", env=environment) == "[2, 1]\n"
 
 
+def test_calls_and_gradients_work_in_a_torch_that_lacks_what_the_shortcut_needs(run_script):
+    script = """
+        import torch, opdock._native
+
+        opdock._native.prepare_torch_shortcut = lambda *_: False
+        del opdock._native.torch_shortcut
+        import opdock.torch
+
+        ops, x = torch.ops.opdock, torch.tensor([-1.0, 2], requires_grad=True)
+        ops.multiply(x, y=x).sum().backward()
+        print(x.grad.tolist(), ops.relu_(x.detach().clone()).tolist())
+        for mode in (torch.no_grad, torch.inference_mode):
+            with mode():
+                print(ops.relu(x).tolist(), ops.relu(x).requires_grad)
+    """
+    assert run_script(script) == "[-2.0, 4.0] [0.0, 2.0]\n" + "[0.0, 2.0] False\n" * 2
+
+
 def test_a_reload_reaches_ops_and_graphs_that_exist(ops, here, tmp_path):
     def install(version):
         shutil.copy(here / f"torch_test_version{version}.so", tmp_path / "new")
