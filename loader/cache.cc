@@ -28,6 +28,7 @@ Problem prepare(const std::string& directory) {
   if (stat(directory.c_str(), &status) != 0) {
     std::error_code error;
     fs::create_directories(directory_name(directory), error);
+    if (error) return {"it can't be created: " + error.message(), choose_another};
     if ((mkdir(directory.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
         stat(directory.c_str(), &status) != 0) {
       return {"it can't be created: " + error_text(errno), choose_another};

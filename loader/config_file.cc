@@ -1,6 +1,7 @@
 #include "loader/config_file.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/replace.hpp>
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/property_tree/ini_parser.hpp>
@@ -8,6 +9,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <sstream>
 #include <system_error>
 
@@ -23,7 +25,7 @@ constexpr uint64_t max_file_size = 16 << 20;
 
 template <class Number>
 Number parse_number(std::string_view name, std::string_view value, Number least, Number most) {
-  const char* const begin = value.data() + (value.starts_with('+') ? 1 : 0);
+  const char* const begin = value.data() + (value.starts_with('+') && !value.starts_with("+-"));
   const char* const end = value.data() + value.size();
   Number number{};
   const auto [rest, error] = std::from_chars(begin, end, number);
@@ -59,27 +61,43 @@ std::string value_of(const ptree& node) {
   return unquote(line.substr(0, end));
 }
 
+// Each of these mistakes would otherwise name a directory that is not there, which is no error.
+void check_directory(std::string_view directory) {
+  const auto has_any = [&](std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](auto part) { return boost::contains(directory, part); });
+  };
+  require(!has_any({"\""}) && !directory.starts_with('\'') && !directory.ends_with('\''),
+          "directories: quotes go around the whole list, as in \"/my ops:/opt/ops\"");
+  require(!has_any({" /", ",/", ";/", ",~", " ~/", ";~"}),
+          "directories: put colons between the directories of \"", directory, '"');
+  const bool is_others_home = directory.starts_with('~') && !directory.starts_with("~/");
+  require(!directory.starts_with('$') && !has_any({"/$"}) && !is_others_home, "directories: in \"",
+          directory, "\" nothing is expanded but ~/ at the start");
+}
+
 void set_directories(Settings& settings, const std::string& value) {
   for (const std::string& item : split(value, ":")) {
     std::string directory = boost::trim_copy(item);
-    require(directory.find('"') == std::string::npos,
-            "directories: quotes go around the whole list, as in \"/my ops:/opt/ops\"");
-    if (directory == "~" || directory.starts_with("~/")) {
+    if (directory.empty()) continue;
+    if (directory == "~") directory += '/';
+    check_directory(directory);
+    if (directory[0] == '~') {
       const char* home = secure_getenv("HOME");
       require(home != nullptr, "directories: ", directory, " needs HOME, which is not set");
       directory.replace(0, 1, home);
     }
-    if (directory.empty()) continue;
     if (directory[0] != '/') directory = text(directory_name(settings.config_file), '/', directory);
     settings.sources.push_back({absolute_path(directory), "the configuration file"});
   }
 }
 
 void set_disabled(Settings& settings, const std::string& value) {
-  for (const std::string& name : split(value, ", \t\"'")) {
-    require(name.find_first_of("/:;[]") == std::string::npos,
+  for (std::string name : split(value, ",")) {
+    boost::trim_if(name, boost::is_any_of(" \t\"'"));
+    const char* others = name.ends_with(".so") ? "/:;" : "/:;[] \t";
+    require(name.find_first_of(others) == std::string::npos,
             "disabled takes names of plugins or files with commas between them, not \"", name, '"');
-    settings.disabled.insert(name);
+    if (!name.empty()) settings.disabled.insert(name);
   }
 }
 
@@ -136,6 +154,7 @@ void set_priorities(Settings& settings, const ptree& section) {
 }
 
 ptree parse(const std::string& path) try {
+  require(!std::filesystem::is_fifo(path), "it is a pipe, and must be a file");
   std::string bytes = read_file(path, max_file_size).bytes;
   require(bytes.find('\0') == std::string::npos, "it is not UTF-8 text; save it as that");
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";

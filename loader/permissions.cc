@@ -8,6 +8,8 @@
 #include <cstring>
 #include <vector>
 
+#include "loader/shell_quoted.h"
+
 namespace opdock::loader {
 namespace {
 
@@ -35,23 +37,16 @@ bool is_owners_own_group(const struct stat& status) {
   return true;
 }
 
-// So that the command can be pasted into a shell.
-std::string quote(const std::string& path) {
-  constexpr const char* plain =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-+";
-  if (path.find_first_not_of(plain) == std::string::npos) return path;
-  std::string quoted = "'";
-  for (const char c : path) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return quoted + "'";
-}
-
 }  // namespace
 
 Problem check_writers(const std::string& path, const struct stat& status) {
   const bool others_may = (status.st_mode & S_IWOTH) != 0;
   const bool group_may = (status.st_mode & S_IWGRP) != 0;
   if (!others_may && (!group_may || is_owners_own_group(status))) return {};
-  return {"other users can write to it", "run: chmod go-w " + quote(path)};
+  // A sticky directory, such as /tmp, is meant to be shared.
+  const bool is_shared = S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
+  return {"other users can write to it",
+          is_shared ? "use a directory of your own" : "run: chmod go-w " + shell_quoted(path)};
 }
 
 }  // namespace opdock::loader

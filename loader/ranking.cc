@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <string_view>
 #include <unordered_map>
@@ -11,23 +12,35 @@
 namespace opdock::loader {
 namespace {
 
-// "1.10.0" is {1, 10}, and so is "1.10".
-std::vector<uint64_t> version_numbers(const std::string& version) {
-  std::vector<uint64_t> numbers;
-  for (const std::string& part : split(version, ".")) {
-    numbers.push_back(std::strtoull(part.c_str(), nullptr, 10));
+// "v1.10.0-rc.2+build7" is {1, 10} and "-rc.2".
+struct Version {
+  explicit Version(const std::string& text) {
+    const size_t start = text.starts_with('v') ? 1 : 0;
+    const size_t end = std::min(text.find_first_not_of("0123456789.", start), text.size());
+    for (const std::string& part : split(text.substr(start, end - start), ".")) {
+      numbers.push_back(std::strtoull(part.c_str(), nullptr, 10));
+    }
+    while (!numbers.empty() && numbers.back() == 0) numbers.pop_back();
+    prerelease = text.substr(end, text.find('+') - end);
   }
-  while (!numbers.empty() && numbers.back() == 0) numbers.pop_back();
-  return numbers;
-}
+
+  bool is_above(const Version& other) const {
+    if (numbers != other.numbers) return numbers > other.numbers;
+    if (prerelease.empty() || other.prerelease.empty()) return !other.prerelease.empty();
+    return strverscmp(prerelease.c_str(), other.prerelease.c_str()) > 0;
+  }
+
+  std::vector<uint64_t> numbers;
+  std::string prerelease;
+};
 
 const core::Manifest& manifest_of(const Candidate& candidate) {
   return candidate.build.plugin->manifest();
 }
 
 bool beats(const Candidate& later, const Candidate& earlier) {
-  return later.rank == earlier.rank && version_numbers(manifest_of(later).version) >
-                                           version_numbers(manifest_of(earlier).version);
+  return later.rank == earlier.rank &&
+         Version(manifest_of(later).version).is_above(Version(manifest_of(earlier).version));
 }
 
 using Winners = std::unordered_map<std::string_view, Candidate*>;

@@ -215,6 +215,11 @@ def test_what_others_can_write_to_is_refused_until_the_given_chmod(doctor, put, 
     assert doctor(folder)["good.so"].status == "ok"
 
 
+def test_no_chmod_is_advised_for_a_directory_that_is_meant_to_be_shared(doctor, plugins):
+    plugins.chmod(0o1777)
+    assert "fix: use a directory of your own" in doctor(plugins, status=1)[str(plugins)].text
+
+
 def test_a_link_into_an_open_directory_is_refused_but_can_be_loaded(host, put, plugins, tmp_path):
     target = put(tmp_path / "open/good.so")
     target.parent.chmod(0o777)

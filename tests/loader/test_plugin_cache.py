@@ -148,6 +148,12 @@ def test_plugins_reload_with_no_cache_at_all(host, put, plugins, monkeypatch):
         assert runtime.value() == value
 
 
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may write to any directory")
+def test_doctor_says_why_a_read_only_home_has_no_cache(doctor, cache, tmp_path):
+    tmp_path.chmod(0o500)
+    assert "it can't be created: Permission denied" in doctor()[str(cache)].text
+
+
 def test_the_cache_keeps_to_its_limit(cli, put, plugins, configure, cache):
     configure("cache_megabytes = 1")
     for value in range(100):

@@ -55,6 +55,13 @@ def test_in_one_directory_the_newest_version_wins_and_then_the_first_name(
     assert "sorts first" in found["c.so"].text
 
 
+def test_a_prerelease_is_below_its_release(host, put, plugins):
+    rising = ["1.9", "2.0-rc.2", "2.0-rc.10", "2.0+build.5", "v2.1"]
+    for value, version in enumerate(rising):
+        put(plugins / f"{value}.so", VERSION=version, value=value)
+        assert host(plugins).value() == value
+
+
 def test_an_earlier_directory_or_a_later_load_beats_a_newer_version(host, put, plugins, tmp_path):
     old = put(tmp_path / "first/good.so", VERSION="1.9", value=1)
     new = put(plugins / "good.so", VERSION="1.10", value=2)
@@ -85,10 +92,10 @@ def test_a_users_kernel_overrides_a_standard_one(put, plugins):
 
 def test_plugins_are_disabled_by_name_or_by_file(doctor, put, plugins, configure, load_counter):
     put(plugins / "first.so")
-    put(plugins / "second.so", AT_LOAD=load_counter.code)
-    file = configure("disabled = good, second.so, typo")
+    put(plugins / "my second.so", AT_LOAD=load_counter.code)
+    file = configure("disabled = good, my second.so, typo")
     found = doctor(plugins)
-    assert found["first.so"].status == found["second.so"].status == "disabled"
+    assert found["first.so"].status == found["my second.so"].status == "disabled"
     assert load_counter() == 0
     assert found[str(file)].text.count("note") == 1
     assert "disabled names typo" in found[str(file)].text
@@ -121,6 +128,13 @@ def test_a_configuration_is_read_as_people_save_it(
         ("threads = 1\nthreads = 2", "line 2: duplicate key"),
         ("threads = many", 'threads must be a whole number from 0 to 4096, not "many"'),
         ("probe_seconds = nan", "probe_seconds must be a number"),
+        ("directories = /a, /b", 'put colons between the directories of "/a, /b"'),
+        ("directories = ~/a;~/b", "put colons between"),
+        ("directories = '/a b':/c", "quotes go around the whole list"),
+        ("directories = $HOME/ops", "nothing is expanded but ~/"),
+        ("directories = ~me/ops", "nothing is expanded but ~/"),
+        ("disabled = cpu cuda", 'with commas between them, not "cpu cuda"'),
+        ("[priorities]\ncpu = +-1", "priorities.cpu must be a whole number"),
         ("[priority]\ncpu = 1", "unknown section [priority]"),
         ("[priorities]\ncpu = 1.5", "priorities.cpu must be a whole number"),
         ("[priorities]\ncpu = 1\nthreads = 2", "threads belongs above [priorities]"),
@@ -140,6 +154,11 @@ def test_a_mistake_is_reported_with_the_file_and_its_line_or_key(host, configure
 def test_a_configuration_file_that_is_named_must_exist(cli, tmp_path):
     result = cli("list", env={"OPDOCK_CONFIG": tmp_path / "absent.ini"}, status=1)
     assert "absent.ini: it can't be read" in result.stderr
+
+
+def test_a_pipe_is_not_taken_for_an_empty_configuration(cli):
+    result = cli("list", env={"OPDOCK_CONFIG": "/dev/stdin"}, input="threads = 2", status=1)
+    assert "it is a pipe" in result.stderr
 
 
 def test_threads_come_from_the_environment_and_else_the_file(put, plugins, configure, monkeypatch):
