@@ -15,6 +15,7 @@ add_executable(opdock_cli
   op_json.cc
   output_files.cc
   plugins.cc
+  printable.cc
   run.cc
   show.cc
   summary.cc

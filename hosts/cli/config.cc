@@ -1,23 +1,22 @@
 #include "hosts/cli/config.h"
 
-#include <cctype>
 #include <filesystem>
 #include <iostream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace opdock::cli {
 namespace {
 
-// `-I/my files` is `-I/my\ files`, for make and eval. A word without a space is left alone, because
-// $(...) passes it on whole and would not remove the backslashes.
+// `-I/my files` is `-I/my\ files`. It escapes no more than a shell needs, because $(...) would pass
+// the backslashes on.
 std::string shell_word(const std::string& word) {
-  if (word.find_first_of(" \t") == std::string::npos) return word;
+  constexpr std::string_view special = " \t\"$&'()*;<>?[\\]`{|}";
   std::string escaped;
-  for (const unsigned char c : word) {
-    const bool is_plain = c > 127 || std::isalnum(c) != 0 || c == '/' || c == '-' || c == '.';
-    if (!is_plain) escaped += '\\';
-    escaped += static_cast<char>(c);
+  for (const char c : word) {
+    if (special.find(c) != std::string_view::npos) escaped += '\\';
+    escaped += c == '\n' ? "'\n'" : std::string(1, c);
   }
   return escaped;
 }

@@ -1,5 +1,7 @@
 #include "hosts/cli/destinations.h"
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include "hosts/cli/op_info.h"
 #include "hosts/cli/words.h"
 
@@ -35,8 +37,9 @@ std::vector<std::optional<std::string>> assign_destinations(const OpdockOpInfo& 
 
 std::vector<std::string> list_destinations(const std::string& word, size_t count) {
   std::vector<std::string> files;
-  if (const size_t hole = word.find("{}"); hole != std::string::npos) {
-    for (size_t i = 0; i < count; ++i) files.push_back(std::string(word).replace(hole, 2, text(i)));
+  if (word.find("{}") != std::string::npos) {
+    for (size_t i = 0; i < count; ++i)
+      files.push_back(boost::replace_all_copy(word, "{}", text(i)));
     return files;
   }
   files = split_list(word);

@@ -7,6 +7,8 @@
 #include <memory>
 #include <string_view>
 
+#include "hosts/cli/printable.h"
+
 namespace opdock::cli {
 namespace {
 
@@ -24,7 +26,7 @@ bool is_rejected(const OpdockFileInfo& file) {
 std::string title(const OpdockFileInfo& file) {
   const std::string_view path = file.path;
   if (file.kind == OPDOCK_FILE_CONFIGURATION) return text(path, " (configuration file)");
-  if (file.kind == OPDOCK_FILE_CACHE) return text(path, " (cache)");
+  if (file.kind == OPDOCK_FILE_CACHE) return text(path.empty() ? "none" : path, " (cache)");
   if (file.kind == OPDOCK_FILE_DIRECTORY) return text(path, " (directory, from ", file.origin, ')');
   const std::string_view name = *file.origin != '\0' ? path : path.substr(path.rfind('/') + 1);
   if (*file.plugin == '\0') return std::string(name);
@@ -35,7 +37,8 @@ void print(const OpdockFileInfo& file) {
   const bool is_in_directory = file.kind == OPDOCK_FILE_PLUGIN && *file.origin == '\0';
   const char* indent = is_in_directory ? "  " : "";
   const auto line = [](const char* label, std::string_view indentation, std::string_view content) {
-    std::cout << std::left << std::setw(label_width) << label << indentation << content << '\n';
+    std::cout << std::left << std::setw(label_width) << label << indentation << printable(content)
+              << '\n';
   };
   const bool has_cause = *file.cause != '\0';
   line(status_words[file.status], indent, text(title(file), has_cause ? ": " : "", file.cause));
@@ -55,7 +58,7 @@ void print_devices(const Runtime& runtime) {
       working += text(", ", gpu);
     } catch (const Error& error) {
       const bool is_past_the_last = error.code() == ErrorCode::not_found && gpu.index > 0;
-      if (!is_past_the_last) problem = text(gpu, ": ", error.what(), '\n');
+      if (!is_past_the_last) problem = text(gpu, ": ", printable(error.what()), '\n');
       break;
     }
   }

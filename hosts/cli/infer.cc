@@ -18,7 +18,7 @@ namespace {
 // Whether the value of an argument has a description in it, such as float32[batch, 6].
 bool has_description(const OpdockArgInfo& arg, std::string_view word) {
   if (word.ends_with(".npy")) return false;
-  if (arg.type == OPDOCK_VALUE_TENSOR) return !word.empty();
+  if (arg.type == OPDOCK_VALUE_TENSOR) return word.find('[') != word.npos;
   return has_flag(arg, OPDOCK_ARG_TAKES_TENSOR) && word.find('[', 1) != word.npos;
 }
 

@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "hosts/cli/op_json.h"
+#include "hosts/cli/printable.h"
 
 namespace opdock::cli {
 namespace {
@@ -26,7 +27,7 @@ void print_table(const std::vector<Op::Info>& ops) {
     line += op->plugin;
     if (!doc.empty()) {
       line.resize(name_width + plugin_width + 4, ' ');
-      line += doc.substr(0, doc.find('\n'));
+      line += printable(doc.substr(0, doc.find_first_of("\r\n")));
     }
     std::cout << line << '\n';
   }
@@ -38,14 +39,16 @@ void print_mappings(const Runtime& runtime, const std::string& part) {
   const std::unique_ptr<const OpdockMappingList, void (*)(const OpdockMappingList*)> list(
       raw, opdock_mapping_list_release);
   const Span<const OpdockMappingInfo* const> all(list->mappings, list->mapping_count);
-  const auto name_of = [](const OpdockMappingInfo* m) { return text(m->dialect, ' ', m->type); };
+  const auto name_of = [](const OpdockMappingInfo* mapping) {
+    return printable(text(mapping->dialect, ' ', mapping->type));
+  };
   size_t width = 0;
   for (const OpdockMappingInfo* mapping : all) width = std::max(width, name_of(mapping).size());
   for (const OpdockMappingInfo* mapping : all) {
     if (name_of(mapping).find(part) == std::string::npos) continue;
     std::cout << std::left << std::setw(static_cast<int>(width) + 2) << name_of(mapping)
-              << mapping->plugin << "  " << (*mapping->op != 0 ? mapping->op : "(a function)")
-              << '\n';
+              << mapping->plugin << "  "
+              << printable(*mapping->op != 0 ? mapping->op : "(a function)") << '\n';
   }
 }
 

@@ -3,11 +3,12 @@
 #include <opdock/c_api.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <exception>
 #include <iostream>
-#include <limits>
 #include <memory>
 
+#include "core/error.h"
 #include "hosts/cli/bench.h"
 #include "hosts/cli/check/check.h"
 #include "hosts/cli/config.h"
@@ -16,14 +17,17 @@
 #include "hosts/cli/infer.h"
 #include "hosts/cli/list.h"
 #include "hosts/cli/new/new.h"
+#include "hosts/cli/printable.h"
 #include "hosts/cli/run.h"
 #include "hosts/cli/show.h"
+#include "hosts/cli/usage_error.h"
 
 namespace opdock::cli {
 namespace {
 
 constexpr int exit_failure = 1;
 constexpr int exit_usage = 2;
+constexpr int max_threads = 4096;
 
 // Has `command` call `action`, and returns the options for its flags to fill in.
 template <class Options>
@@ -33,17 +37,23 @@ Options& bind_action(CLI::App& command, void (*action)(const Options&)) {
   return *options;
 }
 
+// A flag that takes one word each time. Bound to the vector, CLI11 would split "[a,b]" in two.
+CLI::Option* add_repeated(CLI::App& command, const std::string& name,
+                          std::vector<std::string>& words, const std::string& help) {
+  const auto add = [&words](const std::string& word) { words.push_back(word); };
+  return command.add_option_function<std::string>(name, add, help)->trigger_on_parse();
+}
+
 void add_plugin_flags(CLI::App& command, PluginOptions& options) {
-  command.add_option("-p,--plugin", options.paths, "A plugin file or directory to use first")
-      ->type_name("PATH")
-      ->allow_extra_args(false);
+  add_repeated(command, "-p,--plugin", options.paths, "A plugin file or directory to use first")
+      ->type_name("PATH");
   command.add_flag("--isolated", options.isolated, "Use no plugins but those given with -p");
   command.add_flag("-v,--verbose", options.verbose, "Print all log messages, not only warnings");
 }
 
 void add_threads_flag(CLI::App& command, PluginOptions& options) {
   command.add_option("--threads", options.threads, "How many threads kernels may use")
-      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+      ->check(CLI::Range(1, max_threads).description(""));
 }
 
 void add_run(CLI::App& app) {
@@ -52,9 +62,8 @@ void add_run(CLI::App& app) {
   command.add_option("op", options.op, "The op's full name")->type_name("")->required();
   command.add_option("arguments", options.arguments, "Such as x=a.npy axis=1 sections=2,-1")
       ->type_name("NAME=VALUE");
-  command.add_option("-o,--output", options.outputs, "A file for each output; else a summary")
-      ->type_name("[NAME=]FILE")
-      ->allow_extra_args(false);
+  add_repeated(command, "-o,--output", options.outputs, "A file for each output; else a summary")
+      ->type_name("[NAME=]FILE");
   add_plugin_flags(command, options.plugins);
   add_threads_flag(command, options.plugins);
   command.add_flag("--profile", options.profile, "Print each kernel and hidden copy to stderr");
@@ -111,11 +120,10 @@ void add_check(CLI::App& app, int& status) {
   command.add_option("ops", options->words, "Only these ops; for one, also arguments as for `run`")
       ->type_name("");
   command.add_option("--seed", options->seed, "For other shapes and values; 0 unless given");
-  command.add_option("--case", options->cases, "Only this call, such as 'x=float32[2, 3], axis=1'")
-      ->allow_extra_args(false);
-  command.add_option("--skip", options->skipped_stages, "Leave out a stage, such as gradient")
-      ->type_name("STAGE")
-      ->allow_extra_args(false);
+  add_repeated(command, "--case", options->cases,
+               "Only this call, such as 'x=float32[2, 3], axis=1'");
+  add_repeated(command, "--skip", options->skipped_stages, "Leave out a stage, such as gradient")
+      ->type_name("STAGE");
   command
       .add_option("--timeout", options->time_limit, "After which one call hangs; 10 unless given")
       ->type_name("SECONDS")
@@ -146,9 +154,8 @@ void add_gen(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("gen", "Write a plugin's entry and C++ API from YAML");
   GenOptions& options = bind_action(command, generate);
   command.add_option("files", options.files, "The ops' definitions")->type_name("YAML");
-  command.add_option("--compat", options.compat_files, "Foreign names, as in op_compat.yaml")
-      ->type_name("YAML")
-      ->allow_extra_args(false);
+  add_repeated(command, "--compat", options.compat_files, "Foreign names, as in op_compat.yaml")
+      ->type_name("YAML");
   command.add_option("--dialect", options.dialect, "Whose names those are; else paddle");
   command.add_option("-o,--output", options.directory, "Where to write")
       ->type_name("DIR")
@@ -182,6 +189,31 @@ void add_config(CLI::App& app) {
   command.add_flag("--prefix", options.prefix, "The installation, for CMAKE_PREFIX_PATH");
 }
 
+// An empty value most likely comes from a shell variable that is not set. A call may be empty.
+void refuse_empty_values(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_positional() || option->get_expected_max() == 0) continue;
+    if (option->check_lname("case")) continue;
+    option->check([](const std::string& word) { return word.empty() ? "it is empty" : ""; });
+  }
+}
+
+// Empty if the first word is a command, as it must be.
+std::string explain_first_word(const CLI::App& app, std::string_view word) {
+  std::vector<std::string_view> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (std::ranges::count(names, word) > 0) return {};
+  if (word.starts_with('-')) return text("a command must come before ", word);
+  return text("there is no command '", word, '\'', core::suggest(word, names));
+}
+
+int report_wrong_usage(const CLI::App& app, std::string_view cause) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  std::cerr << "opdock: " << printable(cause) << "\nFor more, run: opdock "
+            << (chosen.empty() ? "" : chosen.front()->get_name() + ' ') << "--help\n";
+  return exit_usage;
+}
+
 int parse_and_run(int argc, char** argv) {
   CLI::App app("Builds, inspects and runs tensor operators.", "opdock");
   app.set_version_flag("--version", std::string("opdock ") + opdock_version());
@@ -197,10 +229,16 @@ int parse_and_run(int argc, char** argv) {
   add_gen(app);
   add_doctor(app);
   add_config(app);
+  for (CLI::App* command : app.get_subcommands({})) refuse_empty_values(*command);
   try {
     app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : exit_usage;
+    const std::string cause = explain_first_word(app, argv[1]);
+    return report_wrong_usage(app, cause.empty() ? error.what() : cause);
+  } catch (const UsageError& error) {
+    return report_wrong_usage(app, error.what());
   }
   if (!app.get_subcommands().empty()) return status;
   std::cerr << app.help();
@@ -216,7 +254,7 @@ int main(int argc, char** argv) {
     if (std::cout.flush()) return status;
     std::cerr << "opdock: can't write to standard output\n";
   } catch (const std::exception& error) {
-    std::cerr << "opdock: " << error.what() << '\n';
+    std::cerr << "opdock: " << opdock::cli::printable_lines(error.what()) << '\n';
   }
   return opdock::cli::exit_failure;
 }

@@ -19,8 +19,10 @@ constexpr size_t data_alignment = 64;
 
 class InputFile {
  public:
+  // Standard input stays open, so that the next argument can read the next array from it.
   explicit InputFile(const std::string& path)
-      : file_(std::fopen(path.c_str(), "rbe"), std::fclose) {
+      : file_(path == "-" ? Handle(stdin, [](std::FILE* /*file*/) { return 0; })
+                          : Handle(std::fopen(path.c_str(), "rbe"), std::fclose)) {
     if (file_ == nullptr) fail(ErrorCode::not_found, std::strerror(errno));
     struct stat status{};
     if (fstat(fileno(file_.get()), &status) == 0) size_ = status.st_size;
@@ -47,7 +49,9 @@ class InputFile {
   }
 
  private:
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  using Handle = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+  Handle file_;
   size_t size_ = 0;
 };
 

@@ -8,7 +8,8 @@
 namespace opdock::cli {
 
 // The tensor is writable, and has column-major strides if the file is in Fortran order. The file
-// may be a pipe. Memory is taken for the bytes that are there, whatever the header says.
+// may be a pipe, or "-" for standard input. Memory is taken for the bytes that are there, whatever
+// the header says.
 Tensor read_npy(const std::string& path);
 
 // All of a file but the elements, which follow in row-major order.

@@ -32,7 +32,7 @@ const char* what_kind_holds(char kind) {
     case 'm':
       return "times, not numbers";
     case 'V':
-      return "raw bytes, not numbers";
+      return "raw bytes, as NumPy saves bfloat16 and float8; save it as float32";
     default:
       return "a type that opdock doesn't have";
   }

@@ -39,9 +39,6 @@ json::value value_json(const OpdockValue& value) {
       return as.integer;
     case OPDOCK_VALUE_FLOAT:
       return float_json(as.real);
-    case OPDOCK_VALUE_COMPLEX:
-      return json::object{{"real", float_json(as.complex_parts[0])},
-                          {"imag", float_json(as.complex_parts[1])}};
     case OPDOCK_VALUE_STRING:
       return string_json({as.string.data, as.string.size});
     case OPDOCK_VALUE_DTYPE:
@@ -115,7 +112,7 @@ std::string to_json(const OpdockOpInfo& op) {
       {"schema", string_json(op.schema)},
       {"doc", string_json(op.doc)},
       {"plugin", string_json(op.plugin)},
-      {"version", string_json(op.plugin_version)},
+      {"plugin_version", string_json(op.plugin_version)},
       {"file", string_json(op.file)},
       {"rule", string_or_null(op.rule)},
       {"invoke", string_or_null(op.invoke)},

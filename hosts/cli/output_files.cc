@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <list>
 #include <memory>
+#include <optional>
 #include <set>
 #include <system_error>
 
@@ -32,22 +33,46 @@ void naming(const OutputFile& file, const Step& step) {
   }
 }
 
-void write_content(const fs::path& path, const OutputFile& file) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "wbe"),
-                                                               std::fclose);
-  require_success(stream != nullptr);
+// It takes over the stream, which is null if it could not be opened.
+void write_content(std::FILE* opened, const OutputFile& file) {
+  require_success(opened != nullptr);
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(opened, std::fclose);
   for (const std::string_view part : {std::string_view(file.head), file.body}) {
-    require_success(part.empty() || std::fwrite(part.data(), part.size(), 1, stream.get()) == 1);
+    require_success(part.empty() || std::fwrite(part.data(), part.size(), 1, opened) == 1);
   }
-  require_success(std::fflush(stream.get()) == 0);
+  require_success(std::fflush(opened) == 0);
   // Pipes and devices have nothing to synchronise.
-  require_success(fsync(fileno(stream.get())) == 0 || errno == EINVAL || errno == EROFS);
+  require_success(fsync(fileno(opened)) == 0 || errno == EINVAL || errno == EROFS);
 }
+
+fs::path follow(const fs::path& link) { return link.parent_path() / fs::read_symlink(link); }
 
 // Follows a link even if what it points to does not exist yet.
 fs::path resolve(fs::path path) {
-  while (fs::is_symlink(path)) path = path.parent_path() / fs::read_symlink(path);
+  while (fs::is_symlink(path)) path = follow(path);
   return fs::weakly_canonical(fs::absolute(path));
+}
+
+// 1 for "-", /dev/stdout and /dev/fd/1. To open or replace the file behind one of our descriptors
+// would lose what the shell has already put there.
+std::optional<int> descriptor_named(fs::path path) {
+  if (path == "-") return STDOUT_FILENO;
+  std::error_code ignored;
+  for (; fs::is_symlink(path); path = follow(path)) {
+    if (fs::equivalent(path.parent_path(), "/proc/self/fd", ignored)) {
+      return std::stoi(path.filename());
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_stream(const std::string& path) {
+  return fs::is_other(fs::status(path)) || descriptor_named(path);
+}
+
+std::FILE* open_stream(const std::string& path) {
+  const std::optional<int> descriptor = descriptor_named(path);
+  return descriptor ? fdopen(dup(*descriptor), "wb") : std::fopen(path.c_str(), "wbe");
 }
 
 // A new version of a file. It waits in a folder beside the file, so that renaming is atomic.
@@ -72,7 +97,7 @@ class Replacement {
     existed_ = fs::exists(target_);
     // Renaming would replace a read-only file without complaint.
     require_success(!existed_ || access(target_.c_str(), W_OK) == 0);
-    write_content(folder_ / "new", file_);
+    write_content(std::fopen((folder_ / "new").c_str(), "wbe"), file_);
     if (existed_) fs::permissions(folder_ / "new", fs::status(target_).permissions());
   }
 
@@ -133,7 +158,7 @@ void write_all_or_none(const std::vector<OutputFile>& files) {
   std::set<fs::path> targets;
   for (const OutputFile& file : files) {
     naming(file, [&] {
-      if (fs::is_other(fs::status(file.path))) return streams.push_back(&file);
+      if (is_stream(file.path)) return streams.push_back(&file);
       require(!fs::is_directory(file.path) && fs::path(file.path).has_filename(), "can't write '",
               file.path, "': it names a directory");
       Replacement& replacement = replacements.emplace_back(file);
@@ -143,7 +168,7 @@ void write_all_or_none(const std::vector<OutputFile>& files) {
     });
   }
   for (const OutputFile* stream : streams) {
-    naming(*stream, [&] { write_content(stream->path, *stream); });
+    naming(*stream, [&] { write_content(open_stream(stream->path), *stream); });
   }
   commit_all(replacements);
 }

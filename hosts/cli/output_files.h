@@ -15,7 +15,8 @@ struct OutputFile {
 };
 
 // A reader sees each file either old or complete. A replaced file keeps its permissions, and a
-// symbolic link is followed. Pipes and devices are written to directly, which can't be taken back.
+// symbolic link is followed. Pipes, devices and open descriptors, such as /dev/stdout or "-", are
+// written to directly, which can't be taken back.
 void write_all_or_none(const std::vector<OutputFile>& files);
 
 }  // namespace opdock::cli

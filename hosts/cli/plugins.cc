@@ -5,11 +5,14 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "hosts/cli/printable.h"
+
 namespace opdock::cli {
 namespace {
 
 void print_message(void* /*user*/, int32_t level, const char* message) {
-  std::fprintf(stderr, "opdock: %s%s\n", level >= OPDOCK_LOG_WARNING ? "warning: " : "", message);
+  std::fprintf(stderr, "opdock: %s%s\n", level >= OPDOCK_LOG_WARNING ? "warning: " : "",
+               printable_lines(message).c_str());
 }
 
 void print_warning(void* user, int32_t level, const char* message) {

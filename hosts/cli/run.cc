@@ -2,7 +2,6 @@
 
 #include <opdock/host.h>
 
-#include <fstream>
 #include <iostream>
 #include <memory>
 #include <optional>
@@ -12,6 +11,7 @@
 #include "hosts/cli/npy.h"
 #include "hosts/cli/op_info.h"
 #include "hosts/cli/output_files.h"
+#include "hosts/cli/printable.h"
 #include "hosts/cli/summary.h"
 
 namespace opdock::cli {
@@ -24,25 +24,22 @@ struct Result {
   std::string path;
 };
 
-void call(const Runtime& runtime, const Op& op, const Arguments& arguments, Outputs& outputs,
-          const RunOptions& options) {
+// Gives the trace, if one is wanted.
+std::string call(const Runtime& runtime, const Op& op, const Arguments& arguments, Outputs& outputs,
+                 const RunOptions& options) {
   OpdockProfiler* raw = nullptr;
   if (options.profile || !options.trace.empty()) check(opdock_profiler_start(runtime.raw(), &raw));
   const std::unique_ptr<OpdockProfiler, void (*)(OpdockProfiler*)> profiler(
       raw, opdock_profiler_destroy);
   op.call(arguments.values(), outputs.values());
-  if (profiler == nullptr) return;
-  opdock_profiler_stop(raw);
   if (options.profile) {
     const char* table = nullptr;
     check(opdock_profiler_table(raw, &table));
-    std::cerr << table;
+    std::cerr << printable_lines(table);
   }
-  if (options.trace.empty()) return;
-  const char* trace = nullptr;
-  check(opdock_profiler_trace(raw, &trace));
-  require(static_cast<bool>(std::ofstream(options.trace) << trace << std::flush),
-          "can't write the trace to ", options.trace);
+  const char* trace = "";
+  if (!options.trace.empty()) check(opdock_profiler_trace(raw, &trace));
+  return trace;
 }
 
 // The tensors of one output, each with its file if the output has a destination.
@@ -73,17 +70,10 @@ Tensor plain(const Runtime& runtime, const Tensor& tensor, DType dtype) {
   return copy;
 }
 
-void print_summary(const Runtime& runtime, const Result& result) {
-  const Tensor& tensor = result.tensor;
-  std::cout << result.name << ": ";
-  if (!tensor) {
-    std::cout << "not produced\n";
-  } else if (tensor.kind() == Kind::selected_rows) {
-    std::cout << text(tensor.dtype(), ' ', tensor.shape(), ", selected from ", tensor.height(),
-                      " rows\n");
-  } else {
-    std::cout << summarize(plain(runtime, tensor, tensor.dtype()));
-  }
+std::string summary_of(const Runtime& runtime, const Tensor& tensor) {
+  if (!tensor) return "not produced\n";
+  if (tensor.kind() == Kind::dense) return summarize(plain(runtime, tensor, tensor.dtype()));
+  return text(tensor.dtype(), ' ', tensor.shape(), ", selected from ", tensor.height(), " rows\n");
 }
 
 // The file borrows from `result`.
@@ -121,7 +111,7 @@ void run(const RunOptions& options) {
     const bool is_shown = is_summary && !has_flag(*info->outputs[i], OPDOCK_ARG_INTERMEDIATE);
     if (!is_shown && !destinations[i]) outputs.values()[i] = Value::skip();
   }
-  call(runtime, op, arguments, outputs, options);
+  const std::string trace = call(runtime, op, arguments, outputs, options);
 
   std::vector<Result> results;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -129,15 +119,18 @@ void run(const RunOptions& options) {
     if (output.type != OPDOCK_VALUE_SKIP)
       append_results(results, *info, i, output, destinations[i]);
   }
+  std::string summary;
   std::vector<OutputFile> files;
   for (Result& result : results) {
     if (is_summary) {
-      print_summary(runtime, result);
+      summary += text(result.name, ": ", summary_of(runtime, result.tensor));
     } else {
       files.push_back(to_npy(runtime, *info, result));
     }
   }
+  if (!options.trace.empty()) files.push_back({options.trace, trace});
   write_all_or_none(files);
+  std::cout << summary;
 }
 
 }  // namespace opdock::cli

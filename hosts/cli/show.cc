@@ -7,6 +7,7 @@
 
 #include "hosts/cli/op_info.h"
 #include "hosts/cli/op_json.h"
+#include "hosts/cli/printable.h"
 
 namespace opdock::cli {
 namespace {
@@ -17,7 +18,7 @@ constexpr size_t line_width = 100;
 // Prints nothing for an empty value.
 void print_field(std::string key, std::string_view value) {
   key.resize(key_width, ' ');
-  if (!value.empty()) std::cout << key << value << '\n';
+  if (!value.empty()) std::cout << key << printable(value) << '\n';
 }
 
 // "bias, mean", or "x -> out" for an output that has an alias.
@@ -64,9 +65,9 @@ void show(const ShowOptions& options) {
     std::cout << to_json(*op) << '\n';
     return;
   }
-  std::cout << op->schema << "\n\n";
+  std::cout << printable(op->schema) << "\n\n";
   if (const std::string_view doc = op->doc; !doc.empty()) {
-    std::cout << doc << (doc.ends_with('\n') ? "\n" : "\n\n");
+    std::cout << printable_lines(doc) << (doc.ends_with('\n') ? "\n" : "\n\n");
   }
   print_field("plugin", text(op->plugin, ' ', op->plugin_version, ", ", op->file));
   print_field("rule", op->rule);

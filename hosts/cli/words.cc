@@ -118,16 +118,6 @@ std::vector<std::string> split_numbers(std::string_view list) {
   return items;
 }
 
-std::string shell_quoted(const std::string& word) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_-+./=,:").find(c) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? "'\\''" : text(c);
-  return quoted + '\'';
-}
-
 Value parse_value(uint32_t type, std::string_view word) {
   switch (type) {
     case OPDOCK_VALUE_BOOL:

@@ -8,7 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "loader/shell_quoted.h"
+
 namespace opdock::cli {
+
+using loader::shell_quoted;
 
 struct Assignment {
   std::string_view name;
@@ -23,9 +27,6 @@ std::vector<std::string> split_list(std::string_view list);
 
 // As split_list, with spaces and the brackets of "[2, -1]" or "(2,)" left out.
 std::vector<std::string> split_numbers(std::string_view list);
-
-// As one word for a shell.
-std::string shell_quoted(const std::string& word);
 
 // One value of an OPDOCK_VALUE_* type that is not a tensor or list. A string borrows `word`.
 Value parse_value(uint32_t type, std::string_view word);

@@ -50,6 +50,12 @@ def test_a_file_gives_a_shape_or_an_attribute_s_value(cli, tmp_path):
     assert result.stdout == "out: int16[3, 4]\n"
 
 
+def test_a_tensors_file_may_have_any_name(cli, tmp_path):
+    with open(tmp_path / "X.NPY", "wb") as file:
+        np.save(file, np.zeros(2, "float32"))
+    assert cli("infer", "relu", "x=X.NPY", cwd=tmp_path).stdout == "out: float32[2]\n"
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

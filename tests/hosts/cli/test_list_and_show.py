@@ -1,6 +1,9 @@
 """`opdock list`, `opdock show`, and the flags that choose plugins."""
 
 import json
+import os
+import re
+import shlex
 import shutil
 import subprocess
 
@@ -52,7 +55,8 @@ def test_json_describes_outputs_and_kernels(ops, ops_plugin):
     assert [out["intermediate"] for out in ops["test.pair"]["outputs"]] == [False, True, False]
     assert ops["test.increment_"]["outputs"][0]["inplace"] == "x"
     assert ops["test.increment"]["outputs"][0]["inplace"] is None
-    assert (ops["test.report"]["effectful"], ops["test.report"]["version"]) == (True, "2.5.0")
+    assert ops["test.report"]["effectful"] is True
+    assert ops["test.report"]["plugin_version"] == "2.5.0"
     (kernel,) = ops["test.copy"]["kernels"]
     assert (kernel["label"], kernel["priority"]) == ("memcpy", 3)
     assert ops_plugin.samefile(kernel["file"])
@@ -114,11 +118,40 @@ def test_the_version_is_that_of_the_project(cli, root):
     assert f'name = "{name}"\nversion = "{version}"' in (root / "pyproject.toml").read_text()
 
 
-@pytest.mark.parametrize("words", ["", "frobnicate", "run", "list --colour", "config", "show a b"])
-def test_wrong_usage_exits_with_2(cli, words):
-    result = cli(*words.split(), status=2)
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("", "SUBCOMMAND"),
+        ("rnu add", "opdock: there is no command 'rnu'; did you mean run?"),
+        ("-p ops list", "opdock: a command must come before -p"),
+        ("run", "opdock run --help"),
+        ("list --colour", "--colour"),
+        ("config", "--cflags"),
+        ("show a b", "not expected: b"),
+        ("run add --threads 4097", "--threads"),
+        ("run add --trace ''", "opdock: --trace: it is empty"),
+        ("list -p ''", "opdock: --plugin: it is empty"),
+        ("gen ops.yaml -o out --namespace ''", "opdock: --namespace: it is empty"),
+    ],
+)
+def test_wrong_usage_exits_with_2(cli, words, cause):
+    result = cli(*shlex.split(words), status=2)
     assert "--help" in result.stderr
+    assert cause in result.stderr
     assert result.stdout == ""
+
+
+@pytest.mark.parametrize("command", ["list", "show test.copy", "doctor", "show nothing"])
+def test_no_control_character_or_bad_byte_reaches_the_terminal(cli, ops_plugin, tmp_path, command):
+    folder = tmp_path / os.fsdecode(b"\x1b[2J \xc2\x9b \xe9 \xc3\xa9")
+    folder.mkdir(0o755)
+    shutil.copy(ops_plugin, folder)
+    (folder / "bad.so").touch(0o644)
+    status = 1 if command in ("doctor", "show nothing") else 0
+    result = cli(*command.split(), "-p", folder, status=status)
+    printed = result.stdout + result.stderr
+    assert r"\x1b[2J \u009b \xe9 é" in printed
+    assert re.sub("[\t\n]", "", printed).isprintable()
 
 
 def test_a_full_disk_under_standard_output_is_a_failure(stage):

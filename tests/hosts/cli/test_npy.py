@@ -91,11 +91,28 @@ def test_written_data_is_aligned_for_memory_mapping(run):
     assert np.load("out.npy", mmap_mode="r").offset % 64 == 0
 
 
-def test_pipes_are_read_and_written(stage, ops_plugin):
+@pytest.mark.parametrize(("source", "target"), [("/dev/stdin", "/dev/stdout"), ("-", "-")])
+def test_pipes_are_read_and_written(stage, ops_plugin, source, target):
     array = sample((300, 500), "f4")
-    command = ["run", "-p", ops_plugin, "test.copy", "x=/dev/stdin", "-o", "/dev/stdout"]
+    command = ["run", "-p", ops_plugin, "test.copy", f"x={source}", "-o", target]
     output = subprocess.check_output([stage / "bin/opdock", *command], input=saved(array))
     np.testing.assert_array_equal(np.load(io.BytesIO(output)), array, strict=True)
+
+
+def test_arguments_take_arrays_from_standard_input_in_the_schemas_order(stage):
+    command = [stage / "bin/opdock", "run", "subtract", "y=-", "x=-", "-o", "-"]
+    output = subprocess.check_output(command, input=saved(np.array(5)) + saved(np.array(3)))
+    assert np.load(io.BytesIO(output)) == 2
+
+
+@pytest.mark.parametrize("target", ["/dev/stdout", "/dev/fd/1", "-"])
+def test_a_file_behind_standard_output_keeps_what_it_has(stage, folder, target):
+    command = [stage / "bin/opdock", "run", "relu", "x=x.npy", "-o", target]
+    with open("log", "wb", buffering=0) as log:
+        log.write(b"before")
+        subprocess.run(command, stdout=log, check=True)
+        log.write(b"after")
+    assert Path("log").read_bytes() == b"before" + Path("x.npy").read_bytes() + b"after"
 
 
 def test_bfloat16_is_written_as_float32_with_a_warning(run):

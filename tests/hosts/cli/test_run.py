@@ -101,6 +101,19 @@ def test_a_trace_that_cannot_be_written_leaves_no_output(refusal):
     assert "gone/t.json" in refusal("test.copy", "x=x.npy", "-o", "y.npy", "--trace", "gone/t.json")
 
 
+def test_an_output_that_cannot_be_written_leaves_no_trace(refusal):
+    refusal("test.copy", "x=x.npy", "-o", "gone/y.npy", "--trace", "t.json")
+    assert "two outputs" in refusal("test.copy", "x=x.npy", "-o", "y", "--trace", "y")
+
+
+def test_a_trace_follows_a_link_and_may_go_to_standard_output(run):
+    os.symlink("real.json", "link.json")
+    run("test.copy", "x=x.npy", "--trace", "link.json")
+    printed = run("test.copy", "x=x.npy", "-o", "y.npy", "--trace", "-").stdout
+    for trace in (Path("real.json").read_text(), printed):
+        assert json.loads(trace)["traceEvents"][0]["name"] == "test.copy"
+
+
 def test_only_warnings_are_printed_unless_verbose(run):
     quiet = run("test.report")
     assert quiet.stderr.startswith("opdock: warning: ")
@@ -113,6 +126,12 @@ def test_file_names_may_hold_commas_spaces_and_equals_signs(run):
     run("test.copy", "x=a,b =.npy", "-o", "./c=d,e.npy")
     run("tour.total", "terms=a\\,b =.npy,c=d\\,e.npy", "-o", "out=f=g.npy")
     assert_array_equal(np.load("f=g.npy"), 2 * X)
+
+
+def test_a_flags_value_may_be_in_brackets(run):
+    os.mkdir("[old]", 0o755)
+    run("test.copy", "x=x.npy", "-p", "[old]", "-o", "[a,b]")
+    assert_array_equal(np.load("[a,b]"), X)
 
 
 def test_flags_may_stand_anywhere_among_the_arguments(run):
@@ -135,6 +154,11 @@ def test_a_list_output_goes_to_several_files(run, files):
     run("split", "x=x.npy", "sections=2,-1", "axis=1", "-o", files)
     assert_array_equal(np.load("p0.npy"), X[:, :2])
     assert_array_equal(np.load("p1.npy"), X[:, 2:])
+
+
+def test_each_pair_of_braces_gets_the_number(run):
+    run("split", "x=x.npy", "sections=2,-1", "axis=1", "-o", "{}-{}.npy")
+    assert_array_equal(np.load("1-1.npy"), X[:, 2:])
 
 
 def test_an_in_place_op_changes_its_input_file_only_if_told_to(run):
