@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/error.h"
 #include "hosts/cli/gen/cpp_text.h"
@@ -65,7 +66,10 @@ std::span<const Field> named_fields(const Field& yaml, std::string_view key) {
 }
 
 const std::string& foreign_name(const Field& field) {
-  at(field.where, [&] { require(!field.value.empty(), field.key, " needs a foreign name"); });
+  at(field.where, [&] {
+    require(!field.value.empty(), field.key, " needs a foreign name");
+    require(!field.items || field.items->size() == 1, field.key, " takes one foreign name");
+  });
   return field.value;
 }
 
@@ -97,7 +101,11 @@ std::vector<Rename> read_renames(const Field& yaml) {
 
 class CompatReader {
  public:
-  CompatReader(Library& library, Report& report) : library_(library), report_(report) {}
+  CompatReader(Library& library, Report& report) : library_(library), report_(report) {
+    for (const Entry& entry : library.entries) {
+      own_ops_.insert({entry.op.schema.name, entry.op.schema.name + '_'});
+    }
+  }
 
   void read_file(const std::string& path) {
     std::vector<Field> entries;
@@ -155,14 +163,13 @@ class CompatReader {
 
   // An op of the library's own, or its in-place variant, is in the library's namespace.
   std::string full_name(const std::string& op) const {
-    const bool is_own = std::ranges::any_of(library_.entries, [&](const Entry& entry) {
-      return entry.op.schema.name == op || entry.op.schema.name + '_' == op;
-    });
-    return is_own && !library_.name_space.empty() ? text(library_.name_space, '.', op) : op;
+    const bool has_namespace = own_ops_.contains(op) && !library_.name_space.empty();
+    return has_namespace ? text(library_.name_space, '.', op) : op;
   }
 
   Library& library_;
   Report& report_;
+  std::set<std::string> own_ops_;
   std::map<std::string, Location> places_;
 };
 

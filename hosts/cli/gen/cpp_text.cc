@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "hosts/cli/gen/report.h"
+#include "hosts/cli/printable.h"
 
 namespace opdock::gen {
 namespace {
@@ -24,33 +25,18 @@ constexpr std::string_view reserved_names =
     " alloca assert errno linux offsetof opdock std stderr stdin stdout unix EOF I INFINITY NAN"
     " NULL int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t ";
 
-bool is_control(char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; }
-
 // Bytes beyond ASCII are escaped too, so that they pass through any compiler unchanged.
 std::string escape(char c, char previous) {
   if (c == '"' || c == '\\' || (c == '?' && previous == '?')) return {'\\', c};
   if (c == '\n') return "\\n";
   const auto byte = static_cast<unsigned char>(c);
-  if (!is_control(c) && byte < 0x80) return {c};
+  if (byte >= ' ' && byte <= '~') return {c};
   return text('\\', byte >> 6, (byte >> 3) & 7, byte & 7);
-}
-
-// Control characters could end a comment, and compilers warn of those that turn text around.
-void blank_controls(std::string& line) {
-  std::ranges::replace_if(line, is_control, ' ');
-  for (size_t i = 0; i < line.size(); ++i) {
-    const std::string_view next = std::string_view(line).substr(i, 3);
-    // U+202A to U+202E, and U+2066 to U+2069.
-    if ((next >= "\xe2\x80\xaa" && next <= "\xe2\x80\xae") ||
-        (next >= "\xe2\x81\xa6" && next <= "\xe2\x81\xa9")) {
-      line.replace(i, 3, "   ");
-    }
-  }
 }
 
 // A backslash at the end of a line would make a comment of the next, and so would its trigraph.
 std::string end_comment_line(std::string line) {
-  line.erase(line.find_last_not_of(' ') + 1);
+  line.erase(line.find_last_not_of(" \t") + 1);
   return line + (line.ends_with('\\') || line.ends_with("?\?/") ? " .\n" : "\n");
 }
 
@@ -87,9 +73,9 @@ std::string literal(std::string_view content, size_t column) {
 
 std::string comment(std::string_view prefix, std::string_view content) {
   std::string result;
-  std::istringstream paragraphs{std::string(content)};
+  // A control character could end the comment, and compilers warn of those that turn text around.
+  std::istringstream paragraphs(cli::printable_lines(content));
   for (std::string rest; std::getline(paragraphs, rest);) {
-    blank_controls(rest);
     const size_t width = line_width - prefix.size();
     while (rest.size() > width) {
       const size_t cut = std::min(rest.rfind(' ', width), rest.find(' ', width));

@@ -133,13 +133,14 @@ class EntryReader {
   }
 
   void set_property(const Field& field) {
+    if (field.items && field.items->empty()) return;
     std::vector<std::string> pairs;
     pairs.reserve(field.fields.size());
     for (const Field& pair : field.fields) pairs.push_back(text(pair.key, ": ", pair.value));
     std::string value = pairs.empty() ? field.value : join(pairs);
     if (field.key == "effectful") value = read_flag(&field, false) ? "true" : "false";
-    const bool is_repeated = field.key == "example" && !field.items.empty();
-    for (const std::string& each : is_repeated ? field.items : std::vector{value}) {
+    const bool is_repeated = field.key == "example" && field.items;
+    for (const std::string& each : is_repeated ? *field.items : std::vector{value}) {
       at(field.where, [&] { core::set_property(op_, field.key, each); });
       entry_.properties.push_back({field.key, each, field.where});
     }

@@ -11,6 +11,8 @@
 #include "hosts/cli/gen/library.h"
 #include "hosts/cli/gen/plugin_code.h"
 #include "hosts/cli/output_files.h"
+#include "hosts/cli/printable.h"
+#include "hosts/cli/usage_error.h"
 
 namespace opdock::cli {
 namespace {
@@ -27,7 +29,9 @@ void check_api_namespace(std::string_view name_space) {
   scanner.expect_end();
 }
 
-gen::Library empty_library(const GenOptions& options) {
+gen::Library empty_library(const GenOptions& options) try {
+  require(!options.files.empty() || !options.compat_files.empty(),
+          "name a YAML file of ops, or one of renames after --compat");
   std::string name = options.name;
   if (name.empty()) {
     name = fs::path((options.files.empty() ? options.compat_files : options.files).front()).stem();
@@ -38,10 +42,11 @@ gen::Library empty_library(const GenOptions& options) {
   const std::string& name_space = options.name_space.empty() ? name : options.name_space;
   require(core::is_identifier(name_space), "the namespace \"", name_space,
           "\" is not an identifier");
-  require(!options.version.empty(), "the plugin's version is empty");
   const std::string api = options.api_namespace.empty() ? name + "_api" : options.api_namespace;
   check_api_namespace(api);
   return {name, options.version, options.is_global ? "" : name_space, api, options.is_fused};
+} catch (const Error& error) {
+  throw UsageError(error.what());
 }
 
 bool is_unchanged(const OutputFile& file) {
@@ -53,14 +58,12 @@ bool is_unchanged(const OutputFile& file) {
 }  // namespace
 
 void generate(const GenOptions& options) {
-  require(!options.files.empty() || !options.compat_files.empty(),
-          "name a YAML file of ops, or one of renames after --compat");
   gen::Library library = empty_library(options);
   library.compat.dialect = options.dialect;
   gen::Report report;
   gen::read_files(options.files, library, report);
   gen::read_compat_files(options.compat_files, library, report);
-  std::cerr << report.warnings();
+  std::cerr << printable_lines(report.warnings());
 
   const std::string start = fs::path(options.directory) / library.name;
   std::vector<OutputFile> files{{start + "_ops.h", gen::write_declarations(library)},

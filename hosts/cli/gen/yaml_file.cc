@@ -1,70 +1,12 @@
 #include "hosts/cli/gen/yaml_file.h"
 
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/yaml.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <fstream>
 #include <set>
-#include <sstream>
-#include <system_error>
-#include <utility>
+
+#include "hosts/cli/gen/yaml_documents.h"
 
 namespace opdock::gen {
 namespace {
-
-std::string read_bytes(const std::string& path) {
-  constexpr size_t limit = size_t{16} << 20;
-  std::ifstream file(path, std::ios::binary);
-  std::string bytes;
-  for (std::array<char, 4096> block{}; file && bytes.size() <= limit;) {
-    file.read(block.data(), block.size());
-    bytes.append(block.data(), file.gcount());
-  }
-  require(file.good() || file.eof(), "can't read it: ", std::generic_category().message(errno));
-  require(bytes.size() <= limit, "it is larger than the limit of 16 MiB");
-  return bytes;
-}
-
-// LoadAll takes a stray comma for an endless run of empty documents, all in one place.
-class ProgressCheck : public YAML::EventHandler {
-  using Mark = const YAML::Mark&;
-  using Text = const std::string&;
-  using Style = YAML::EmitterStyle::value;
-
- public:
-  void OnDocumentStart(Mark mark) override {
-    if (mark.pos == std::exchange(last_start_, mark.pos)) {
-      throw YAML::ParserException(mark, "a character is out of place");
-    }
-  }
-
-  // NOLINTBEGIN(readability-named-parameter)
-  void OnDocumentEnd() override {}
-  void OnNull(Mark, YAML::anchor_t) override {}
-  void OnAlias(Mark, YAML::anchor_t) override {}
-  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
-  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
-  void OnSequenceEnd() override {}
-  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
-  void OnMapEnd() override {}
-  // NOLINTEND(readability-named-parameter)
-
- private:
-  int last_start_ = -1;
-};
-
-std::vector<YAML::Node> parse(const std::string& bytes) {
-  std::istringstream stream(bytes);
-  YAML::Parser parser(stream);
-  for (ProgressCheck check; parser.HandleNextDocument(check);) {
-  }
-  return YAML::LoadAll(bytes);
-}
-
-Location locate(std::string_view file, const YAML::Mark& mark) { return {file, mark.line + 1}; }
 
 std::string read_text(const YAML::Node& node) {
   if (node.IsNull()) return "";
@@ -78,7 +20,7 @@ std::string read_text(const YAML::Node& node) {
   return join(items);
 }
 
-// `depth` is how many levels of mappings may follow, which also ends a cycle of aliases.
+// `depth` is how many levels of mappings may follow.
 void read_fields(const YAML::Node& mapping, int depth, Field& parent) {
   std::set<std::string> keys;
   for (const auto& pair : mapping) {
@@ -86,6 +28,7 @@ void read_fields(const YAML::Node& mapping, int depth, Field& parent) {
                                               locate(parent.where.file, pair.first.Mark()));
     try {
       require(keys.insert(field.key).second, "it is given twice");
+      require(field.key != "<<", "mappings can't be merged; give each key a value or an alias");
       if (pair.second.IsMap() && depth > 0) {
         read_fields(pair.second, depth - 1, field);
         continue;
@@ -113,21 +56,13 @@ void Field::require_no_problems() const {
 }
 
 std::vector<Field> read_yaml_file(const std::string& path, int depth) {
-  std::vector<YAML::Node> documents;
-  try {
-    documents = parse(at({path}, [&] { return read_bytes(path); }));
-  } catch (const YAML::Exception& error) {
-    throw Mistake(locate(path, error.mark), ErrorCode::invalid_argument,
-                  "this is not valid YAML: ", error.msg);
-  }
-
   std::vector<Field> ops;
   const auto require_form = [&](const YAML::Node& node, bool is_right) {
     if (is_right) return;
     throw Mistake(locate(path, node.Mark()), ErrorCode::invalid_argument,
                   R"(the file must be a list of ops, each starting with "- op: NAME")");
   };
-  for (const YAML::Node& document : documents) {
+  for (const YAML::Node& document : read_yaml_documents(path)) {
     require_form(document, document.IsSequence() || document.IsNull());
     for (const YAML::Node& item : document) {
       require_form(item, item.IsMap());

@@ -13,11 +13,11 @@ namespace opdock::gen {
 struct Field {
   std::string key;
   Location where;
-  std::string value;               // a list's items are joined by commas
-  std::optional<bool> flag;        // if YAML can read the value as true or false
-  std::vector<Field> fields;       // if the value is a mapping
-  std::string problem;             // why the value can't be used; it is reported with the op's name
-  std::vector<std::string> items;  // if the value is a list
+  std::string value;          // a list's items are joined by commas
+  std::optional<bool> flag;   // if YAML can read the value as true or false
+  std::vector<Field> fields;  // if the value is a mapping
+  std::string problem;        // why the value can't be used; it is reported with the op's name
+  std::optional<std::vector<std::string>> items;  // if the value is a list
 
   // Null if there is none.
   const Field* find(std::string_view inner_key) const;

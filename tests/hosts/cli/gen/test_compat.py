@@ -90,6 +90,7 @@ def test_a_file_from_windows_gives_the_same_code(gen, tmp_path):
         ("- inputs: {x: X}", 'an entry needs "op: NAME"'),
         ("- op: relu\n  inputs: X", "inputs must be a mapping of names"),
         ("- op: relu\n  inputs: {x: }", "x needs a foreign name"),
+        ("- op: relu\n  inputs: {x: [X, Y]}", "x takes one foreign name"),
         ("- op: relu\n  inputs: {x y: X}", "x y is not a name"),
         ("- op: relu\n  inputs: {x: X, x: Y}", "it is given twice"),
         ("- op: tile\n  scalar: {n: N}", "as in {tensor_name: N}"),
@@ -102,7 +103,7 @@ def test_a_mistake_has_its_line_and_nothing_is_written(gen, tmp_path, entry, mes
 
 
 def test_it_needs_a_file(cli, tmp_path):
-    assert "name a YAML file" in cli("gen", "-o", tmp_path, status=1).stderr
+    assert "name a YAML file" in cli("gen", "-o", tmp_path, status=2).stderr
 
 
 def test_paddle_s_own_file_gives_a_plugin(cli, build_plugin, shared, stage, tmp_path):

@@ -76,9 +76,11 @@ def load(cli, build_plugin):
         NEGATE.replace("args: ", "args: >\r\n    "),
         NEGATE.replace("[x]", "\n      - x"),
         NEGATE.replace("Tensor(out)", "Tensor"),
+        NEGATE + "  optional: []\n  example: []\n",
+        NEGATE.replace("op: ", "op: &name ").replace("func: negate", "func: *name"),
         f"---\n{NEGATE}...\n---\n",
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_file_gives_the_same_code_however_it_is_saved(gen, out, saved):
     assert gen(NEGATE) == ""
@@ -146,8 +148,16 @@ MISTAKES = [
     (invoking("f", "relu"), 4, 'f: the invoke needs "("'),
     ("op: negate", 1, "must be a list of ops"),
     (",", 1, "a character is out of place"),
-    ("- &a {op: f, kernel: *a}", 1, "f: kernel: it must be text"),
-    (NEGATE + "  doc: a: b", 8, "this is not valid YAML"),
+    ("- &a {op: f, kernel: *a}", 1, "an alias is inside what it stands for"),
+    (f"- &a {{doc: {'a' * 2**16}}}\n" + "- *a\n" * 10**4, 256, "aliases make it larger than"),
+    (NEGATE + "  <<: {doc: a}", 8, "negate: <<: mappings can't be merged"),
+    (NEGATE + "  doc: 'tis\n" + invoking("f", "negate(x)"), 8, "a quote is not closed"),
+    (NEGATE + '  doc: "a\r\n\r\n', 8, "a quote is not closed"),
+    (NEGATE + "  doc: a: b", 8, 'put quotes around text that has ": "'),
+    (changed("op: ", "op:\xa0"), 2, "a no-break space"),
+    (changed("Tensor x", "Tensor\xa0x"), 2, r'name at "\u00a0x'),
+    (changed("\n", "\r"), 1, "LF or CRLF, not CR"),
+    (NEGATE + r'  "\e[2J": 1', 8, r"unknown key \x1b[2J"),
     ("[" * 100_000, 1, "this is not valid YAML"),
 ]
 
@@ -179,7 +189,7 @@ def test_a_file_may_have_16_mib(gen):
     "flag", ["--name=a/b", "--namespace=a.b", "--api-namespace=a{", "--api-namespace=a::new"]
 )
 def test_a_name_that_cpp_could_not_take_is_refused(gen, out, flag):
-    assert "name" in gen(NEGATE, flag, status=1)
+    assert "name" in gen(NEGATE, flag, status=2)
     assert not out.exists()
 
 
@@ -216,6 +226,7 @@ def test_support_dygraph_mode_picks_the_ops_of_the_api(gen, out, flags, expected
 
 def test_text_stays_text_and_any_name_will_do(gen, out, load, stage):
     doc = 'A "quote" */ \\\n#error escaped\r#error too ??/\n#error\t\x1b é \u202e 日本語 \\ \n' * 3
+    doc += "\\\t\n#error after a tab"
     names = [
         "Api",
         "shared",
@@ -243,7 +254,7 @@ def test_text_stays_text_and_any_name_will_do(gen, out, load, stage):
     ops = load(out)
     assert set(ops) == {f"ops.{name}{suffix}" for name in names for suffix in ("", "_")}
     assert ops["ops.delete"]["doc"] == doc
-    assert ops["ops.delete"]["version"] == version
+    assert ops["ops.delete"]["plugin_version"] == version
 
 
 def test_paddles_own_ops_load_and_their_api_compiles(cli, shared, out, load, stage):
