@@ -171,17 +171,19 @@ void Node::name_slots() {
 
 Outputs Node::infer(Span<OpdockMetaTensor> metas) {
   std::vector<OpdockMetaTensor> described;
-  if (metas.empty()) {
+  const bool has_data = metas.empty();
+  if (has_data) {
     for (const Buffer& input : inputs_) described.push_back(meta_of(input));
     metas = described;
   }
   std::vector<Value> args = args_;
   std::vector<std::vector<Value>> lists(args.size());
   for (size_t i = 0; i < args.size(); ++i) {
-    if (!is_tensor(info_->args[i])) continue;
+    if (has_data && !is_tensor(info_->args[i])) continue;
     if (args[i].type == OPDOCK_VALUE_LIST) args[i] = Value::list(lists[i] = arguments_[i].items);
     const Span<OpdockValue> originals = items_of(args_[i]);
     for (size_t item = 0; item < originals.size(); ++item) {
+      if (originals[item].type != OPDOCK_VALUE_TENSOR) continue;
       const size_t input =
           std::ranges::find(input_values_, &originals[item]) - input_values_.begin();
       items_of(args[i])[item] = {.type = OPDOCK_VALUE_META, .as = {.meta = &metas[input]}};

@@ -65,7 +65,8 @@ class Node {
   // Whether an input stands for a Scalar or IntArray, so that shapes may depend on its elements.
   bool has_attribute_inputs() const { return has_attribute_inputs_; }
 
-  // From a meta for each input, or else from the inputs' buffers.
+  // From a meta for each input, or else from the inputs' buffers. With metas, an attribute that
+  // comes as an input is unknown.
   Outputs infer(Span<OpdockMetaTensor> metas = {});
   // What the node's outputs are, if it names them.
   const std::optional<std::vector<Slot>>& named_slots() const { return named_slots_; }

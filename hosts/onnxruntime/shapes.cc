@@ -100,7 +100,6 @@ void publish_shapes(const CustomOp& op, OrtShapeInferContext* node) {
   restore_scalars(saved->attributes, inputs);
 
   graph::Node call(op.runtime, saved);
-  if (call.has_attribute_inputs()) return;
   Outputs inferred = call.infer(inputs);
   size_t index = 0;
   for (const graph::Slot& slot : call.slots(inferred)) {

@@ -153,10 +153,22 @@ def test_a_shape_or_scalar_may_come_at_run_time():
         node("scale", "r factor", opdock_inputs="x scale"),
     ]
     inputs = {"x": X, "shape": np.int64([3, 4]), "factor": np.array(2.0)}
-    served = session(nodes, inputs, "r y", types=dict.fromkeys("ry", TensorProto.FLOAT))
+    served = session(nodes, inputs)
+    assert [(kind, len(shape)) for kind, shape in declared(served)] == [("tensor(float)", 2)]
     for shape in ([3, 4], [6, 2]):
-        found = served.run(["y"], {**inputs, "shape": np.int64(shape)})[0]
+        found = served.run(None, {**inputs, "shape": np.int64(shape)})[0]
         np.testing.assert_array_equal(found, 2 * X.reshape(shape))
+
+
+def test_the_model_gives_the_type_where_even_the_rank_comes_at_run_time():
+    nodes = [
+        node("reshape", "x shape", "r", opdock_inputs="x shape"),
+        helper.make_node("Shape", ["r"], ["y"]),
+    ]
+    inputs = {"x": X, "shape": np.int64([3, 4])}
+    served = session(nodes, inputs, "r y", shapes={"shape": [None]}, types={"r": TensorProto.FLOAT})
+    for shape in ([12], [2, 3, 2]):
+        assert served.run(["y"], {"x": X, "shape": np.int64(shape)})[0].tolist() == shape
 
 
 def test_an_op_that_works_in_place_leaves_its_input_alone():
