@@ -237,7 +237,6 @@ def test_the_rule_of_a_call_spells_out_runs_products_and_broadcasts():
     [
         ("unreduced", [[4, 6]], {"b"}),
         ("pick", [[4, 6]], set()),
-        ("last_row", [[4, 6]], set()),
         ("heads", [[12], [3]], {"h"}),
         ("sum_exp", [[4, 6], [4]], {"b", "n"}),
         ("sum_exp_grad", [[4, 6], [4], [4], [4]], {"b"}),
@@ -247,6 +246,10 @@ def test_the_rule_of_a_call_spells_out_runs_products_and_broadcasts():
 def test_a_factor_is_whole_unless_the_rule_shows_that_it_need_not_be(cut, name, shapes, shardable):
     rule = sharding.rule(getattr(cut, name), *map(Spec, shapes))
     assert {factor.name for factor in rule.factors if not factor.whole} == shardable
+
+
+def test_an_op_whose_kernel_gives_selected_rows_is_not_sharded(cut):
+    assert all(factor.whole for factor in sharding.rule(cut.last_row, np.ones((4, 6))).factors)
 
 
 def test_a_product_is_sharded_only_evenly(cut):
