@@ -119,6 +119,14 @@ void mean_grad(Context& ctx, In<T> out_grad, Axes axes, Out<T> x_grad) {
       Spread(out_grad.data(), x_grad, axes));
 }
 
+// The mean of nothing is NaN, but an empty gradient depends on nothing, and so passes back zeros.
+template <class AnyContext>
+void mean_double_grad(AnyContext& ctx, StridedIn<void> grad, Axes axes, bool keepdim,
+                      Out<void> out) {
+  if (grad.numel() == 0) return ctx.call("sum", {grad, axes, grad.dtype(), keepdim}, out);
+  ctx.call("mean", {grad, axes, keepdim}, out);
+}
+
 template <class T>
 struct MaxOf {
   using Result = Wide<T>;
@@ -194,6 +202,10 @@ void mean_kernels(KernelSet& kernels) {
 
 void mean_grad_kernels(KernelSet& kernels) {
   kernels.add(InexactTypes{}, [](auto t) { return &mean_grad<decltype(t)>; });
+}
+
+void mean_double_grad_kernels(KernelSet& kernels) {
+  kernels.add(mean_double_grad<Context>).add(mean_double_grad<DeviceContext<OPDOCK_DEVICE_CUDA>>);
 }
 
 void max_kernels(KernelSet& kernels) {

@@ -52,7 +52,10 @@
   forward: mean_grad(Tensor x, Tensor grad_out, IntArray axis, bool keepdim) -> Tensor(grad_x)
   args: (Tensor grad_x_grad, IntArray axis = {}, bool keepdim = false)
   output: Tensor(grad_out_grad)
-  invoke: mean(grad_x_grad, axis, keepdim)
+  rule: {func: mean_rule}
+  linear: grad_x_grad
+  accepts_unknown: axis
+  kernel: {func: mean_double_grad}
 
 - op: max
   doc: The maximum over some axes, or all if none is given. That of nothing is the lowest value.

@@ -51,6 +51,11 @@ def test_a_long_mean_of_16_bit_floats_neither_stalls_nor_overflows(ops, fetch):
         assert fetch(ops.mean(ops.full([300_000], 3, dtype, "cuda"))) == 3
 
 
+def test_the_second_derivative_of_a_mean(check, draw):
+    for shape in [(3, 5), (3, 0)]:
+        check("mean_double_grad", draw.tensor(shape, "float32"), [1], gradient=False)
+
+
 def test_equal_maxima_share_the_gradient(check, draw, dtype):
     for shape, axes in [((40, 16), [0]), ((5, 64), [1]), ((17001,), [])]:
         x = opdock.Tensor(draw.numbers.integers(0, 4, shape)).to(dtype=dtype)

@@ -48,6 +48,13 @@ def test_linear_ops_that_need_the_shape_of_x(check, tensor, name, function, attr
     check(f"{name}_grad", reference, x, tensor(*function(x).shape), *attributes)
 
 
+def test_the_second_derivative_of_a_mean_of_nothing_is_zero(check, tensor):
+    def reference(x, grad, _):
+        return backward(lambda x: x.mean(1), x, cotangent=grad)
+
+    check("mean_grad", reference, tensor(3, 0), tensor(3), [1])
+
+
 def test_linear_ops_that_need_only_the_gradient(check, tensor):
     grad = tensor(2, 3, 4)
     factor = 2 + 1j if grad.is_complex() else 2.0
