@@ -195,10 +195,21 @@ class Planner {
     result.left = left;
     result.right = right;
     result.is_wanted = tensors_[left].is_wanted || (right != none && tensors_[right].is_wanted);
-    sign(left, right);
-    for (const Index index : result.indices) sign(index.label, index.stride);
+    sign(result);
     emit(left, right, id);
     return id;
+  }
+
+  // What is summed counts too. A label along which no operand changes is summed in whichever of
+  // them stands for it, and the gradient may choose another than the forward pass.
+  void sign(const Tensor& result) {
+    sign(result.left, result.right);
+    for (const Index index : result.indices) sign(index.label, index.stride);
+    for (const int source : {result.left, result.right}) {
+      for (const int label : labels_of(indices(source))) {
+        if (!has_label(result.indices, label)) sign(label, 0);
+      }
+    }
   }
 
   void sign(int64_t first, int64_t second) {

@@ -238,6 +238,19 @@ def test_a_cache_of_another_plan_is_ignored(ops):
         np.testing.assert_allclose(found[0], out_grad @ (x[1] @ x[2] @ x[3]).T)
 
 
+def test_gradients_are_right_however_three_operands_are_broadcast(ops):
+    """The forward pass and the gradient may sum a label that none changes along in other steps."""
+    equation = "ij,jk,j->"
+    rows, columns, scalar = normal((2, 1), (1, 4), (1,))
+    for sizes in itertools.product([1, 3], repeat=3):
+        shapes = [(2, sizes[0]), (sizes[1], 4), (sizes[2],)]
+        x = list(map(np.broadcast_to, [rows, columns, scalar], shapes))
+        variables = [torch.tensor(each, requires_grad=True) for each in x]
+        expected = torch.autograd.grad(torch_einsum(variables, equation), variables)
+        (found,) = opdock.vjp(ops.einsum, x, equation)[1](np.ones(()))
+        torch.testing.assert_close(list(map(torch.tensor, found)), list(expected))
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 @pytest.mark.parametrize(
     ("equation", "shapes"),
