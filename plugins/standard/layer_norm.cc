@@ -41,9 +41,11 @@ void layer_norm(Context& ctx, In<T> x, std::optional<In<T>> scale, std::optional
   parallel_items(ctx, means.numel(), 4 * width, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       const T* values = x.data() + row * width;
-      double mean = 0;
-      for (int64_t j = 0; j < width; ++j) mean += values[j];
-      mean /= width;
+      // Measured from the first element, the mean of equal values is exact.
+      const double origin = width > 0 ? static_cast<double>(values[0]) : 0;
+      double distance = 0;
+      for (int64_t j = 0; j < width; ++j) distance += values[j] - origin;
+      const double mean = origin + distance / width;
       double variance = 0;
       for (int64_t j = 0; j < width; ++j) variance += (values[j] - mean) * (values[j] - mean);
       variance /= width;
@@ -152,6 +154,8 @@ void layer_norm_rule(RuleWriter& rule, Meta x, std::optional<Meta> scale, std::o
   const int rank = x.rank();
   require(begin_norm_axis >= -rank && begin_norm_axis < rank, "begin_norm_axis ", begin_norm_axis,
           " is out of range for x (shape ", x, ")");
+  require(!(scale && scale->dtype().is_complex()) && !(bias && bias->dtype().is_complex()),
+          "scale and bias can't be complex");
   const int first = normalize_axis(begin_norm_axis, rank);
   write_weight(rule << Factors{rank, AxisSet().set() << first} << ',', scale, first, rank);
   write_weight(rule << ',', bias, first, rank);

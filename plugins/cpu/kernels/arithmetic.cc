@@ -1,5 +1,6 @@
 #include <optional>
 
+#include "common/coefficients.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/map.h"
 #include "cpu/operand.h"
@@ -57,7 +58,7 @@ void divide_grad(Context& ctx, Input y, Input out, Input out_grad, Gradient x_gr
 }
 
 Constant coefficient(const char* name, const Scalar& value) {
-  require(value.to<Complex128>().imag() == 0, name, " is complex, but x is float32; cast x first");
+  check_coefficient(name, value, dtype_of<float>());
   return Constant(value.to<float>());
 }
 

@@ -57,9 +57,12 @@ HWY_INLINE Normalized normalize(const float* x, Moments moments, float epsilon) 
   return {x, splat(moments.mean), splat(1 / std::sqrt(moments.variance + epsilon))};
 }
 
-// The variance takes a pass of its own: the mean of squares cancels where the mean is large.
+// The mean is measured from the first element, so that a row of equal values gives zeros however
+// large they are. The variance takes a pass of its own, since the mean of squares would cancel.
 HWY_FLATTEN Moments layer_norm(Sink<float> out, const float* x, Normalization norm) {
-  const float mean = mean_of(norm.width, [=](auto at) HWY_ATTR { return at.load(x); });
+  const float origin = norm.width > 0 ? x[0] : 0;
+  const float mean =
+      origin + mean_of(norm.width, [=](auto at) HWY_ATTR { return at.load(x) - splat(origin); });
   const float variance = mean_of(norm.width, [=](auto at) HWY_ATTR {
     const Floats deviation = at.load_ahead(x, norm.width) - splat(mean);
     return deviation * deviation;

@@ -34,17 +34,24 @@ __device__ Values<T> with_weight(const AnyRow& row, const Values<T>& values, con
   return weight == nullptr ? values : EachOf<Combine>()(values, row.read(weight, piece));
 }
 
-// The variance takes a pass of its own, in which nothing cancels.
+// The mean is measured from the first element, so that a row of equal values gives zeros however
+// large they are. The variance takes a pass of its own, in which nothing cancels.
 template <class T, bool IsPlain>
 __global__ void __launch_bounds__(most_lanes, 2)
     layer_norm_kernel(const __grid_constant__ Rows rows, const T* x, const T* scale, const T* bias,
                       Wide<T> epsilon, T* out, Wide<T>* means, Wide<T>* variances) {
   const Row<T, IsPlain> row(rows, x);
   const auto kept = row.keep(0, x);
+  const Wide<T> origin = row.first(kept);
   row.wait();
 
   const auto length = static_cast<Wide<T>>(rows.length);
-  const Wide<T> mean = row.sum([&](const Piece& piece) { return row.read(kept, piece); }) / length;
+  const auto distances_of = [&](const Piece& piece) {
+    auto values = row.read(kept, piece);
+    for (Wide<T>& value : values.at) value -= origin;
+    return values;
+  };
+  const Wide<T> mean = origin + row.sum(distances_of) / length;
   const auto squares_of = [&](const Piece& piece) {
     auto values = row.read(kept, piece);
     for (Wide<T>& value : values.at) value = (value - mean) * (value - mean);

@@ -20,8 +20,8 @@ struct Piece {
   int slot;   // in shared memory, or -1
 };
 
-// A thread touches no columns but its own, in global or in shared memory. So it needs no barrier,
-// and an output may be an input.
+// Except in first(), a thread touches no columns but its own, in global or in shared memory. So it
+// needs no barrier, and an output may be an input.
 template <class T, bool IsPlain>
 class Row {
  public:
@@ -98,6 +98,11 @@ class Row {
   __device__ Values read(const Kept& kept, const Piece& piece) const {
     if (is_kept(piece)) return widened(Elements(kept.slots[piece.slot * blockDim.x]));
     return widened(load<width>(kept.row + piece.column * step(), step(), piece.count));
+  }
+
+  // The row's first element, or 0 if it has none. No thread may have written over it.
+  __device__ Wide<T> first(const Kept& kept) const {
+    return length_ > 0 ? static_cast<Wide<T>>(*kept.row) : 0;
   }
 
   // From a vector that has an element for each column.

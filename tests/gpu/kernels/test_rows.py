@@ -67,6 +67,12 @@ def test_layer_norm_keeps_a_small_variance_beside_a_large_mean(check, draw):
     check("layer_norm", x, None, None, gradient=False, slack=30)
 
 
+def test_layer_norm_of_equal_values_is_zero_however_large_they_are(ops, runtime, fetch):
+    for width in (3, 77, 768):
+        x = opdock.Tensor(np.float32([[0.1], [1000.1], [1e6 + 0.1], [3e38]]).repeat(width, 1))
+        assert not fetch(ops.layer_norm(x.to("cuda", runtime=runtime), None, None)).any()
+
+
 def ragged(tensor, lengths):
     return opdock.Tensor(tensor, lod=[[0, *itertools.accumulate(lengths)]])
 

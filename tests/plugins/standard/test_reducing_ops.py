@@ -143,6 +143,13 @@ def test_layer_norm_is_accurate_far_from_zero(ops, draw):
     torch.testing.assert_close(ops.layer_norm(x, None, None), expected, rtol=0, atol=5e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_layer_norm_of_equal_values_is_zero_however_large_they_are(ops, dtype):
+    values = torch.tensor([0.1, 1000.1, 1e6 + 0.1, 1e17 / 3, 3e38], dtype=dtype)
+    for width in (3, 77, 768):
+        assert not ops.layer_norm(values[:, None].repeat(1, width), None, None).any()
+
+
 def test_layer_norm_keeps_the_statistics_of_half_floats_in_float32(ops, draw):
     x = draw.tensor((2, 3, 40), torch.float16) * 1000
     _, mean, variance = ops.layer_norm.with_intermediates(x, None, None, begin_norm_axis=2)
