@@ -71,6 +71,13 @@ bool has_moved_a_factor(const Operand& from, const Operand& to) {
   return from.is_unspecified || to.is_unspecified;
 }
 
+// That of a tensor's first axis: m for a matrix that is "... m k".
+const Term& first_term(const Operand& operand, int rank) {
+  const bool is_empty_run =
+      operand.terms[0].kind == Term::Kind::ellipsis && rank > 0 && rank == operand.fixed_rank();
+  return operand.terms[is_empty_run ? 1 : 0];
+}
+
 }  // namespace
 
 Inference::Inference(const Plugin& plugin, const PluginOp& op, Args args, InferContext& context)
@@ -251,12 +258,13 @@ void Inference::inherit(const Operand& operand, MetaTensor& output) const {
          (input.rank == output.rank && !has_moved_a_factor(from, operand)))) {
       output.layout = input.layout;
     }
-    if (input.lod_levels == 0 || output.lod_levels > 0 || from.terms.empty() || output.rank <= 0 ||
-        !is_same_factor(from.terms[0], operand.terms[0])) {
+    if (input.lod_levels == 0 || output.lod_levels > 0 || from.terms.empty() || output.rank <= 0) {
       continue;
     }
+    const Term& first = first_term(from, input.rank);
+    if (!is_same_factor(first, first_term(operand, output.rank))) continue;
     const int run = input.rank - from.fixed_rank();
-    const bool starts_alike = from.terms[0].kind != Term::Kind::ellipsis ||
+    const bool starts_alike = first.kind != Term::Kind::ellipsis ||
                               (run > 0 && run == output.rank - operand.fixed_rank());
     if (starts_alike && !context_.differ(input.dims[0], output.dims[0])) {
       output.view().share_lod(input.view());

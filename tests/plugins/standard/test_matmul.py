@@ -3,6 +3,7 @@
 import functools
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
@@ -107,3 +108,21 @@ def test_fused_linear_is_a_product_a_bias_and_an_activation(check, draw, dtype, 
 def test_a_mistake_is_named(ops, name, shapes, attributes, message):
     with pytest.raises(opdock.Error, match=f"^{name}: .*{message}"):
         ops[name](*map(torch.ones, shapes), *attributes)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "y_shape", "transpose_x", "keeps_rows"),
+    [
+        ((3, 3), (3, 3), False, True),
+        ((3, 3), (3,), False, True),
+        ((3, 3, 3), (3, 3), True, True),
+        ((3, 3), (3, 3), True, False),
+        ((3, 3), (3, 3, 3), False, False),
+        ((3,), (3, 3), False, False),
+    ],
+)
+def test_a_product_has_the_lod_of_x_if_it_keeps_its_first_axis(
+    ops, x_shape, y_shape, transpose_x, keeps_rows
+):
+    x = opdock.Tensor(np.ones(x_shape), lod=[[0, 1, 3]])
+    assert ops.matmul(x, np.ones(y_shape), transpose_x).lod == (x.lod if keeps_rows else [])
