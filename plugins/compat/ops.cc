@@ -6,6 +6,7 @@
 #include <bitset>
 #include <string>
 
+#include "common/matmul_rule.h"
 #include "compat_ops.h"
 
 namespace compat_ops {
@@ -19,7 +20,8 @@ using Cuda = DeviceContext<OPDOCK_DEVICE_CUDA>;
 // A tensor's memory in another shape, whose axes are given one by one.
 class View : public TensorView {
  public:
-  explicit View(const TensorView& tensor) : TensorView(&description_), description_(*tensor.raw()) {
+  explicit View(const TensorView& tensor)
+      : TensorView(&description_), description_(tensor.description()) {
     description_.rank = 0;
     description_.shape = shape_.data();
     description_.strides = strides_.data();
@@ -83,6 +85,24 @@ void aligned_grad(Context& ctx, StridedIn<void> x, StridedIn<void> y,
   } else {
     ctx.call(backward.c_str(), {left, right, out_grad}, Span<Value>(grads));
   }
+}
+
+// It scales first, since alpha often serves to keep a product of 16-bit floats in range.
+template <class Context>
+void scaled_matmul(Context& ctx, StridedIn<void> x, StridedIn<void> y, bool transpose_x,
+                   bool transpose_y, Scalar alpha, Out<void> out) {
+  const auto scaled = ctx.template call<void>("scale", {x, alpha});
+  ctx.call("matmul", {scaled, y, transpose_x, transpose_y}, out);
+}
+
+template <class Context>
+void scaled_matmul_grad(Context& ctx, StridedIn<void> x, StridedIn<void> y,
+                        StridedIn<void> out_grad, bool transpose_x, bool transpose_y, Scalar alpha,
+                        std::optional<Out<void>> x_grad, std::optional<Out<void>> y_grad) {
+  const auto scaled = ctx.template call<void>("scale_grad", {out_grad, alpha});
+  std::array<Value, 2> grads{x_grad ? Value(*x_grad) : Value::skip(),
+                             y_grad ? Value(*y_grad) : Value::skip()};
+  ctx.call("matmul_grad", {x, y, scaled, transpose_x, transpose_y}, Span<Value>(grads));
 }
 
 template <class Context>
@@ -170,6 +190,10 @@ void aligned_infer(InferContext& /*ctx*/, std::string_view op, MetaOut out) {
           "\", but must be add, subtract, multiply, divide, greater_than or less_than");
 }
 
+void scaled_matmul_rule(RuleWriter& rule, Meta x, Meta y, bool transpose_x, bool transpose_y) {
+  write_matmul_rule(rule, x, y, transpose_x, transpose_y);
+}
+
 void flat_softmax_rule(RuleWriter& rule, Meta x, int axis) {
   const int first = normalize_axis(axis, x.rank());
   for (const char* end : {" ->", ""}) {
@@ -215,6 +239,14 @@ void aligned_kernels(KernelSet& kernels) { kernels.add(aligned<Context>).add(ali
 
 void aligned_grad_kernels(KernelSet& kernels) {
   kernels.add(aligned_grad<Context>).add(aligned_grad<Cuda>);
+}
+
+void scaled_matmul_kernels(KernelSet& kernels) {
+  kernels.add(scaled_matmul<Context>).add(scaled_matmul<Cuda>);
+}
+
+void scaled_matmul_grad_kernels(KernelSet& kernels) {
+  kernels.add(scaled_matmul_grad<Context>).add(scaled_matmul_grad<Cuda>);
 }
 
 void flat_softmax_kernels(KernelSet& kernels) {

@@ -21,6 +21,25 @@
   kernel: {func: aligned_grad}
   optional: out
 
+- op: scaled_matmul
+  doc: The matrix product of alpha * x and y.
+  args: (Tensor x, Tensor y, bool transpose_x = false, bool transpose_y = false, Scalar alpha = 1.0)
+  output: Tensor(out)
+  rule: {func: scaled_matmul_rule, param: [x, y, transpose_x, transpose_y]}
+  linear: x; y
+  kernel: {func: scaled_matmul, data_type: "x, y"}
+  data_transform:
+    support_trans_dtype: x, y
+  backward: scaled_matmul_grad
+  example: x=float32[2, 3, 4], y=float32[5, 4], transpose_y=true, alpha=0.5
+
+- backward_op: scaled_matmul_grad
+  doc: The gradient of scaled_matmul.
+  args: (Tensor x, Tensor y, Tensor out_grad, bool transpose_x = false, bool transpose_y = false,
+    Scalar alpha = 1.0)
+  output: Tensor(x_grad), Tensor(y_grad)
+  kernel: {func: scaled_matmul_grad}
+
 - op: flat_softmax
   doc: softmax over all the axes from `axis` on, taken as one.
   args: (Tensor x, int axis)

@@ -154,13 +154,18 @@ KernelSignature reshape2_grad(Op op) {
   return {"compat.reshape_to_xshape", {"Out@GRAD", "XShape"}, {}, {"X@GRAD"}};
 }
 
+// Unlike matmul_v2, it has a factor.
 KernelSignature first_matmul(Op op) {
-  if (const double alpha = op.attr("alpha", 1.0); alpha != 1) {
-    fail(ErrorCode::unimplemented, "alpha is ", alpha, ", but only 1 is mapped; scale the result");
+  KernelSignature signature{op.type(), {"X", "Y"}, {"transpose_X", "transpose_Y"}, {"Out"}};
+  if (op.type() == "matmul_grad") {
+    signature.inputs = {"X", "Y", "Out@GRAD"};
+    signature.outputs = {"X@GRAD", "Y@GRAD"};
   }
-  if (op.type() == "matmul") return {"matmul", {"X", "Y"}, {"transpose_X", "transpose_Y"}, {"Out"}};
-  return {
-      "matmul_grad", {"X", "Y", "Out@GRAD"}, {"transpose_X", "transpose_Y"}, {"X@GRAD", "Y@GRAD"}};
+  if (op.attr("alpha", 1.0) != 1) {
+    signature.name = "compat.scaled_" + op.type();
+    signature.attributes.emplace_back("alpha");
+  }
+  return signature;
 }
 
 }  // namespace

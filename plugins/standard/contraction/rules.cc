@@ -7,6 +7,7 @@
 
 #include "common/einsum/equation.h"
 #include "common/einsum/kernels.h"
+#include "common/matmul_rule.h"
 #include "standard_ops.h"
 
 namespace standard_ops {
@@ -137,14 +138,7 @@ void einsum_path_rule(RuleWriter& rule, List<Meta> x, std::string_view equation)
 }
 
 void matmul_rule(RuleWriter& rule, Meta x, Meta y, bool transpose_x, bool transpose_y) {
-  opdock::require(x.rank() > 0 && y.rank() > 0, x.rank() == 0 ? "x" : "y",
-                  " is a scalar, but needs at least one axis; use multiply");
-  const bool has_rows = x.rank() > 1;
-  const bool has_columns = y.rank() > 1;
-  rule << (!has_rows ? "k" : transpose_x ? "... k m" : "... m k") << ", ";
-  rule << (!has_columns ? "k" : transpose_y ? "... n k" : "... k n") << " ->";
-  rule << (has_rows || has_columns ? " ..." : "") << (has_rows ? " m" : "")
-       << (has_columns ? " n" : "") << "; sum k";
+  write_matmul_rule(rule, x, y, transpose_x, transpose_y);
 }
 
 // A bias or an activation needs the whole sum.

@@ -83,7 +83,7 @@ struct Node : ArgumentMappingContext {
 
   std::string dialect() const override { return language; }
   std::string type() const override { return name; }
-  int64_t version() const override { return 7; }
+  int64_t version() const override { return opset; }
   bool is_compile_time() const override { return compiles; }
   size_t input_size(const std::string& slot) const override { return inputs[slot].size(); }
   size_t output_size(const std::string& slot) const override { return outputs[slot].size(); }
@@ -95,6 +95,7 @@ struct Node : ArgumentMappingContext {
 
   std::string language = "paddle";
   std::string name;
+  int64_t opset = 7;
   bool compiles = false;
   mutable Slots inputs;
   mutable Slots outputs;
@@ -280,6 +281,26 @@ TEST(Engine, AnEngineMayWriteASignatureItself) {
   const KernelSignature early{"tile", {"in"}, {constant(Attribute::unknown(1))}, {"result"}};
   EXPECT_THAT(error_of([&] { call_kernel(standard(), early, node); }),
               HasSubstr("map the op again at run time"));
+}
+
+TEST(Engine, AReductionThatMayDoNothingIsMappedAgainOnceItsAxesAreCounted) {
+  Var x(counting({2}));
+  Var axes(Ints{unknown}, dtype_of<int64_t>());
+  Var out;
+  Node node("ReduceSum", {{"input", {&x, &axes}}}, {{"output", {&out}}},
+            {{"noop_with_empty_axes", 1}});
+  node.language = "onnx";
+  node.opset = 13;
+  node.compiles = true;
+  const KernelSignature early = map_arguments(standard(), node);
+
+  node.compiles = false;
+  int64_t none = 0;
+  axes.set_tensor(from_blob(&none, {0}));
+  EXPECT_THAT(error_of([&] { call_kernel(standard(), early, node); }),
+              HasSubstr("map the op again at run time"));
+  run(node);
+  EXPECT_THAT(values_of(out.value), ElementsAre(1, 2));
 }
 
 TEST(Mapping, AFunctionSeesAllOfTheForeignOp) {

@@ -243,6 +243,18 @@ def test_symbols_pass_through_a_node():
     assert [part.shape for part in parts] == [(None, 3, 4)] * 2
 
 
+@pytest.mark.parametrize("op_type", ["ReduceSum", "ReduceMean", "ReduceMax"])
+@pytest.mark.parametrize(
+    ("count", "shape"), [(0, (2, 3, 4)), (1, (None, None)), (None, None), ("n", None)]
+)
+def test_a_reduction_that_may_do_nothing_has_a_rank_once_its_axes_are_counted(
+    op_type, count, shape
+):
+    node = make_node(op_type, ["x", "axes"], ["y"], keepdims=0, noop_with_empty_axes=1)
+    (out,) = infer_node(node, [Meta(X.shape, "float32"), Meta((count,), "int64")], 18)
+    assert out.shape == shape
+
+
 def test_a_node_is_one_call_through_a_mapping(stage):
     node = make_node("Relu", ["x"], ["y"])
     runtime = opdock.Runtime(isolated=True)

@@ -40,6 +40,7 @@ def normalized(x):
 
 
 X, Y, ROW = data(2, 3, 4), data(3, 4), data(3)
+LARGE = np.float16([512])  # its square overflows
 IDS = np.array([2, 0, 2])
 ELEMENTWISE = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
@@ -72,6 +73,8 @@ DIFFERENTIABLE = [
     ("gelu", {"X": Y}, {"approximate": False}, Y * (1 + np.vectorize(math.erf)(Y / 2**0.5)) / 2),
     ("lookup_table_v2", {"Ids": IDS, "W": Y}, {"padding_idx": 0}, Y[IDS] * (IDS != 0)[:, None]),
     ("matmul", {"X": X, "Y": Y}, {"transpose_Y": True, "alpha": 1.0}, X @ Y.T),
+    ("matmul", {"X": X, "Y": Y}, {"transpose_Y": True, "alpha": 0.125}, X @ Y.T / 8),
+    ("matmul", {"X": ROW, "Y": X}, {"alpha": -2.0}, -2 * ROW @ X),
     ("matmul_v2", {"X": X, "Y": Y}, {"trans_x": True, "trans_y": False}, X.swapaxes(1, 2) @ Y),
     ("mean", {"X": X}, {}, X.mean()),
     ("relu", {"X": X}, {"use_mkldnn": False}, np.maximum(X, 0)),
@@ -113,6 +116,7 @@ OTHERS = [
         {"shape": [], "dtype": 6},
         np.float64([7, 7]),
     ),
+    ("matmul", {"X": LARGE, "Y": LARGE}, {"alpha": 0.125}, np.float16(2**15)),
     ("greater_than", {"X": X, "Y": Y}, {"axis": -1}, np.greater(X, Y)),
     ("less_than", {"X": X, "Y": ROW}, {"axis": 1}, np.less(X, ROW[:, None])),
     ("where_index", {"Condition": Y > 0}, {}, np.argwhere(Y > 0)),
@@ -222,7 +226,6 @@ def test_a_split_by_tensors_hides_only_what_depends_on_them(inputs, attributes, 
         ("cast", {}, {"out_dtype": 7}, "out_dtype is 7, which is not one of Paddle's dtypes"),
         ("cast", {}, {}, "out_dtype, the dtype of cast: it is missing"),
         ("fill_constant", {}, {"str_value": "1x"}, "which is not a number"),
-        ("matmul", {"Y": Y}, {"alpha": 2.0}, "alpha is 2"),
         ("elementwise_add", {"Y": ROW}, {"axis": 0}, "axis 0 of y .* has size 3"),
         ("relu", {"X": [X, X]}, {}, "it has 2 variables, but must have one"),
         # Paddle's sum adds tensors, and must not pass for opdock's.
