@@ -6,7 +6,7 @@ namespace {
 // A view with an axis of size 1 put in, unless the tensor has the wanted rank already.
 class WithAxis {
  public:
-  WithAxis(const TensorView& tensor, int axis, int rank) : raw_(*tensor.raw()) {
+  WithAxis(const TensorView& tensor, int axis, int rank) : raw_(tensor.description()) {
     if (tensor.rank() == rank) return;
     for (int i = 0; i < tensor.rank(); ++i) {
       shape_[i < axis ? i : i + 1] = tensor.dim(i);

@@ -11,6 +11,7 @@ opdock_add_plugin(cpu SOURCES
   kernels/activations.cc kernels/arithmetic.cc kernels/copies.cc kernels/layer_norm.cc
   kernels/reductions.cc kernels/softmax.cc
   ${vector_sources})
+set_property(SOURCE plugin.cc PROPERTY COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
 # Vector code is compiled for these instruction sets, and the best is chosen when it runs. Each of
 # Highway's others would add to the build and gain nothing for floats.
 set(targets HWY_AVX3 HWY_AVX2 HWY_SSE2 HWY_NEON_WITHOUT_AES HWY_EMU128)

@@ -4,7 +4,7 @@
 #include "cpu/contraction/contractions.h"
 #include "cpu/kernels/kernels.h"
 
-OPDOCK_PLUGIN(cpu, "0.1.0", p) {
+OPDOCK_PLUGIN(cpu, OPDOCK_VERSION, p) {
   using namespace opdock::cpu;
   register_activations(p);
   register_arithmetic(p);

@@ -8,6 +8,7 @@ file(GLOB_RECURSE host_sources CONFIGURE_DEPENDS *.cc)
 add_library(cuda_host_code OBJECT ${host_sources})
 target_include_directories(cuda_host_code PUBLIC "${PROJECT_SOURCE_DIR}/plugins")
 target_link_libraries(cuda_host_code PUBLIC opdock_einsum CUDA::toolkit ${CMAKE_DL_LIBS})
+set_property(SOURCE plugin.cc PROPERTY COMPILE_DEFINITIONS OPDOCK_VERSION="${PROJECT_VERSION}")
 # It only queues work.
 target_compile_options(cuda_host_code PRIVATE $<$<CONFIG:Release>:-O2>)
 

@@ -4,7 +4,7 @@
 #include "cuda/device/device.h"
 #include "cuda/kernels.h"
 
-OPDOCK_PLUGIN(cuda, "0.1.0", p) {
+OPDOCK_PLUGIN(cuda, OPDOCK_VERSION, p) {
   using namespace opdock::cuda;
   add_cuda_device(p);
   add_activation_kernels(p);

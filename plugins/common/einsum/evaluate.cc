@@ -75,7 +75,7 @@ class Widener {
 
   // What is broadcast stays so.
   TensorView widen(const TensorView& narrow, bool is_output) {
-    Copy& copy = copies_.emplace_front(Copy{narrow, is_output, *narrow.raw(), {}});
+    Copy& copy = copies_.emplace_front(Copy{narrow, is_output, narrow.description(), {}});
     int64_t count = 1;
     for (int axis = narrow.rank() - 1; axis >= 0; --axis) {
       if (narrow.stride(axis) == 0) continue;

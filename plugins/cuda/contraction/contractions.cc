@@ -121,8 +121,9 @@ struct Request {
 void evaluate_linear(const Context& ctx, Span<const Value> factors, const Value& bias,
                      Activation activation, bool transpose_weight, const TensorView& out) {
   const opdock::Context plain(ctx.raw());
-  const OpdockTensor raw_sum =
-      activation == Activation::none ? *out.raw() : einsum::scratch_like(plain, out, out.dtype());
+  const OpdockTensor raw_sum = activation == Activation::none
+                                   ? out.description()
+                                   : einsum::scratch_like(plain, out, out.dtype());
   const TensorView sum(&raw_sum);
   const Value output = sum;
   Request request{einsum::linear_equation(transpose_weight), factors, {&output, 1}};

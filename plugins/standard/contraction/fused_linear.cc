@@ -26,7 +26,7 @@ void fused_linear(Context& ctx, StridedIn<T> x, StridedIn<T> weight, std::option
                            {x, weight}, TensorView(&product));
 
   const OpdockTensor sum =
-      activation == Activation::none ? *out.raw() : scratch_like(ctx, out, out.dtype());
+      activation == Activation::none ? out.description() : scratch_like(ctx, out, out.dtype());
   const int64_t columns = out.dim(-1);
   for (int64_t i = 0; i < out.numel(); ++i) {
     const Wide value = static_cast<const Wide*>(product.data)[i];

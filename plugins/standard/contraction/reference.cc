@@ -1,10 +1,10 @@
 #include "standard/contraction/reference.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "common/einsum/kernels.h"
 #include "common/strided_loop.h"
+#include "standard/elements.h"
 #include "standard_ops.h"
 
 namespace standard_ops {
@@ -42,13 +42,9 @@ class ReferenceStep : public StepKernel {
   }
 
  private:
-  using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t,
-                                 std::conditional_t<opdock::is_complex<T>, Complex128, double>>;
+  using Sum = Total<T>;
 
-  static Sum read(T value, [[maybe_unused]] bool conjugate) {
-    if constexpr (opdock::is_complex<T>) return conjugate ? std::conj(value) : value;
-    return value;
-  }
+  static Sum read(T value, bool conjugates) { return conjugates ? conjugate(value) : value; }
 
   Sum sum(const T* a, const T* b) const {
     const auto [a_step, b_step, c_step] = summed_.inner().strides;
@@ -89,8 +85,7 @@ void einsum_kernels(opdock::KernelSet& kernels) {
 }
 
 void einsum_grad_kernels(opdock::KernelSet& kernels) {
-  kernels.add(opdock::FloatTypes{} + opdock::ComplexTypes{},
-              [](auto t) { return &Kernels<decltype(t)>::einsum_grad; });
+  kernels.add(InexactTypes{}, [](auto t) { return &Kernels<decltype(t)>::einsum_grad; });
 }
 
 void einsum_path_kernels(opdock::KernelSet& kernels) { kernels.add(&Kernels<void>::einsum_path); }
@@ -100,8 +95,7 @@ void matmul_kernels(opdock::KernelSet& kernels) {
 }
 
 void matmul_grad_kernels(opdock::KernelSet& kernels) {
-  kernels.add(opdock::FloatTypes{} + opdock::ComplexTypes{},
-              [](auto t) { return &Kernels<decltype(t)>::matmul_grad; });
+  kernels.add(InexactTypes{}, [](auto t) { return &Kernels<decltype(t)>::matmul_grad; });
 }
 
 }  // namespace standard_ops
