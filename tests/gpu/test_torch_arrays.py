@@ -1,5 +1,6 @@
 """PyTorch's tensors, streams and graphs in plain calls of opdock.ops."""
 
+import numpy as np
 import pytest
 
 import opdock
@@ -19,6 +20,17 @@ def layer(ops, x, weight):
 
 def expected_layer(torch, x, weight):
     return torch.nn.functional.gelu(x.double() @ weight.double() + 0.5).softmax(-1).float()
+
+
+def test_a_call_runs_where_its_tensors_are(torch):
+    x = torch.randn(64, 512, device="cuda")
+    y = opdock.ops.gelu(x)  # a torch.Tensor, queued on PyTorch's current stream
+
+    t = opdock.Tensor(np.zeros(3)).to("cuda:0")  # without PyTorch
+    ones = opdock.ops.add(t, 1.0).to("cpu").numpy()
+
+    torch.testing.assert_close(y, torch.nn.functional.gelu(x))
+    assert ones.tolist() == [1, 1, 1]
 
 
 def test_calls_follow_the_current_stream(torch, ops):
