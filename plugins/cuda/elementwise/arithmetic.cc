@@ -44,25 +44,25 @@ void map_additive(const Context& ctx, const TensorView& out, const TensorView& x
 template <class T>
 void add(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedOut<T> out) {
   const Range range("add");
-  map_additive<Add>(ctx, out, x, y);
+  map_additive<Addition>(ctx, out, x, y);
 }
 
 template <class T>
 void subtract(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedOut<T> out) {
   const Range range("subtract");
-  map_additive<Subtract>(ctx, out, x, y);
+  map_additive<Subtraction>(ctx, out, x, y);
 }
 
 template <class T>
 void multiply(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedOut<T> out) {
   const Range range("multiply");
-  map(ctx, Multiply(), out, x, y);
+  map(ctx, Multiplication(), out, x, y);
 }
 
 template <class T>
 void divide(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedOut<T> out) {
   const Range range("divide");
-  map(ctx, Divide(), out, x, y);
+  map(ctx, Division(), out, x, y);
 }
 
 template <class T, class Function>
@@ -147,8 +147,8 @@ template <class T>
 void multiply_grad(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedIn<T> out_grad,
                    Gradient<T> x_grad, Gradient<T> y_grad) {
   const Range range("multiply_grad");
-  if (x_grad) map_back(ctx, Multiply(), *x_grad, out_grad, y);
-  if (y_grad) map_back(ctx, Multiply(), *y_grad, out_grad, x);
+  if (x_grad) map_back(ctx, Multiplication(), *x_grad, out_grad, y);
+  if (y_grad) map_back(ctx, Multiplication(), *y_grad, out_grad, x);
 }
 
 template <class T>
@@ -156,8 +156,8 @@ void multiply_double_grad(Context& ctx, StridedIn<T> x, StridedIn<T> y, StridedI
                           StridedIn<T> grad_x_grad, StridedIn<T> grad_y_grad, Gradient<T> x_grad,
                           Gradient<T> y_grad, std::optional<StridedOut<T>> grad_out_grad) {
   const Range range("multiply_double_grad");
-  if (x_grad) map_back(ctx, Multiply(), *x_grad, grad_out, grad_y_grad);
-  if (y_grad) map_back(ctx, Multiply(), *y_grad, grad_out, grad_x_grad);
+  if (x_grad) map_back(ctx, Multiplication(), *x_grad, grad_out, grad_y_grad);
+  if (y_grad) map_back(ctx, Multiplication(), *y_grad, grad_out, grad_x_grad);
   if (grad_out_grad) map(ctx, ProductRule(), *grad_out_grad, x, grad_x_grad, y, grad_y_grad);
 }
 
@@ -165,7 +165,7 @@ template <class T>
 void divide_grad(Context& ctx, StridedIn<T> y, StridedIn<T> out, StridedIn<T> out_grad,
                  Gradient<T> x_grad, Gradient<T> y_grad) {
   const Range range("divide_grad");
-  if (x_grad) map_back(ctx, Divide(), *x_grad, out_grad, y);
+  if (x_grad) map_back(ctx, Division(), *x_grad, out_grad, y);
   if (y_grad) map_back(ctx, DivisorGrad(), *y_grad, y, out, out_grad);
 }
 

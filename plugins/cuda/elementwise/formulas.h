@@ -32,28 +32,28 @@ OPDOCK_HOST_DEVICE auto wrapping(T value) {
   }
 }
 
-struct Add : Formula<2, CommonTypes> {
+struct Addition : Formula<2, CommonTypes> {
   template <class T>
   OPDOCK_HOST_DEVICE T operator()(T x, T y) const {
     return wrapping(x) + wrapping(y);
   }
 };
 
-struct Subtract : Formula<2, CommonTypes> {
+struct Subtraction : Formula<2, CommonTypes> {
   template <class T>
   OPDOCK_HOST_DEVICE T operator()(T x, T y) const {
     return wrapping(x) - wrapping(y);
   }
 };
 
-struct Multiply : Formula<2, CommonTypes> {
+struct Multiplication : Formula<2, CommonTypes> {
   template <class T>
   OPDOCK_HOST_DEVICE T operator()(T x, T y) const {
     return wrapping(x) * wrapping(y);
   }
 };
 
-struct Divide : Formula<2> {
+struct Division : Formula<2> {
   template <class T>
   OPDOCK_HOST_DEVICE T operator()(T x, T y) const {
     return x / y;

@@ -37,10 +37,10 @@ void queue_map(cudaStream_t stream, const Function& formula,
   if (!is_served) fail(ErrorCode::unimplemented, "no element-wise kernel takes ", operands.dtype);
 }
 
-template void queue_map(cudaStream_t, const Add&, const MapOperands<3>&);
-template void queue_map(cudaStream_t, const Subtract&, const MapOperands<3>&);
-template void queue_map(cudaStream_t, const Multiply&, const MapOperands<3>&);
-template void queue_map(cudaStream_t, const Divide&, const MapOperands<3>&);
+template void queue_map(cudaStream_t, const Addition&, const MapOperands<3>&);
+template void queue_map(cudaStream_t, const Subtraction&, const MapOperands<3>&);
+template void queue_map(cudaStream_t, const Multiplication&, const MapOperands<3>&);
+template void queue_map(cudaStream_t, const Division&, const MapOperands<3>&);
 template void queue_map(cudaStream_t, const DivisorGrad&, const MapOperands<4>&);
 template void queue_map(cudaStream_t, const ProductRule&, const MapOperands<5>&);
 template void queue_map(cudaStream_t, const Affine&, const MapOperands<2>&);
