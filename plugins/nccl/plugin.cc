@@ -18,6 +18,7 @@ struct Group {
   int size;
   Queue& queue;
   ncclComm_t comm = nullptr;
+  bool is_in_graph = false;
 
   void check(ncclResult_t result, const char* function) const {
     if (result != ncclSuccess) fail(ErrorCode::failed, function, ": ", describe(result, comm));
@@ -121,7 +122,7 @@ void enqueue(const Group& group, const OpdockTransfer& transfer, cudaStream_t st
 
 OpdockError* transfer(void* raw, const OpdockHost* host, const OpdockTransfer* transfer) {
   return catch_errors(host, [&] {
-    const auto& group = *static_cast<Group*>(raw);
+    auto& group = *static_cast<Group*>(raw);
     const cuda::DeviceGuard guard(group.gpu);
     // Even queueing waits for the other ranks, whenever NCCL has a connection to set up.
     const watchdog::Deadline deadline("queueing an NCCL collective", transfer->timeout);
@@ -132,19 +133,23 @@ OpdockError* transfer(void* raw, const OpdockHost* host, const OpdockTransfer* t
     auto* stream = static_cast<cudaStream_t>(transfer->stream);
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     cuda::check(cudaStreamIsCapturing(stream, &capture), "asking about the stream");
-    // What is captured does not run now, and its events can't be asked about.
-    if (capture != cudaStreamCaptureStatusNone) return enqueue(group, *transfer, stream);
+    if (capture != cudaStreamCaptureStatusNone) {
+      // What is captured does not run now, and its events can't be asked about.
+      group.is_in_graph = true;
+      return enqueue(group, *transfer, stream);
+    }
     group.queue.order(stream);
     enqueue(group, *transfer, stream);
     group.queue.add(group.comm, stream, transfer->timeout);
   });
 }
 
-// ncclCommDestroy and ncclCommAbort wait for a machine's other ranks, which may be busy or dead. So
-// a communicator that has such ranks lasts until the process ends.
+// ncclCommDestroy and ncclCommAbort wait for a machine's other ranks, which may be busy or dead,
+// and until every graph that holds the communicator is destroyed. So one that has either lasts
+// until the process ends.
 void disconnect(void* raw, int32_t /*has_failed*/) {
   const std::unique_ptr<Group> group(static_cast<Group*>(raw));
-  if (group->size > 1) return;
+  if (group->size > 1 || group->is_in_graph) return;
   group->queue.wait_until_empty();
   const cuda::DeviceGuard guard(group->gpu, std::nothrow);
   if (guard.has_succeeded()) ncclCommDestroy(group->comm);

@@ -1,9 +1,10 @@
 """The collectives on NCCL: with one rank, and with two if there are two GPUs.
 
-As a program this is one rank: test_nccl.py FUNCTION PLUGIN...
+As a program this is one rank: test_nccl.py FUNCTION CUDA_RUNTIME PLUGIN...
 """
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -35,6 +36,23 @@ def agree_with_numpy():
     print(f"rank {rank} has passed {count > 300}")
 
 
+def outlive_a_graph():
+    from test_streams import SIZE, Array, Stream
+
+    runtime = opdock.Runtime()
+    for plugin in sys.argv[3:]:
+        runtime.load(plugin)
+    side = Stream(ctypes.CDLL(sys.argv[2]))
+    x = Array(runtime.ops.full([SIZE], 3, place="cuda"))
+    runtime.ops.collective.replicated_all_to_all(x, split_axis=0, concat_axis=0)
+    with side.capture() as launch:
+        y = runtime.ops.collective.replicated_all_to_all(x, split_axis=0, concat_axis=0)
+    launch()
+    assert side.peek(y) == {3}
+    del x, y, runtime
+    gc.collect()
+
+
 def get_stuck():
     """The emulator runs nothing that is not waited for, as if another rank were missing."""
     dist.replicated_all_reduce(ones := opdock.Tensor(np.ones(2)).to("cuda")).to("cpu")
@@ -50,19 +68,24 @@ def fail_in_the_background():
 
 
 @pytest.fixture
-def program(emulator, stage):
+def program(emulator, stage, cudart):
     """program(function) is the command that runs it on one rank."""
     if not (stage / "lib/opdock/communicators/nccl.so").exists():
         pytest.skip("the nccl plugin is not built")
     plugins = ["plugins/cuda.so", "communicators/nccl.so"] if emulator else []
     paths = [Path(emulator, plugin) for plugin in plugins]
-    return lambda function: [sys.executable, __file__, function.__name__, *paths]
+    return lambda function: [sys.executable, __file__, function.__name__, cudart._name, *paths]
 
 
 def test_one_rank_agrees_with_numpy(program):
     result = subprocess.run(program(agree_with_numpy), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "rank 0 has passed True" in result.stdout
+
+
+def test_a_runtime_can_end_before_a_graph_that_holds_its_collective(program):
+    result = subprocess.run(program(outlive_a_graph), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 def test_two_ranks_agree_with_numpy(program, cudart, mpirun):
@@ -90,6 +113,6 @@ def test_a_queued_collective_that_goes_wrong_ends_the_process(program, emulator,
 
 if __name__ == "__main__":
     warnings.filterwarnings("error", ".*without NCCL", opdock.Warning)
-    for plugin in sys.argv[2:]:
+    for plugin in sys.argv[3:]:
         opdock.load(plugin)
     globals()[sys.argv[1]]()

@@ -14,6 +14,7 @@
 struct ncclComm {  // NOLINT(readability-identifier-naming)
   int position;
   std::vector<int> ranks;  // in MPI_COMM_WORLD
+  bool is_in_graph = false;
 };
 
 namespace {
@@ -134,6 +135,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int p
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm->is_in_graph) emulator::give_up("ncclCommDestroy waits for a graph to be destroyed");
   delete comm;
   return ncclSuccess;
 }
@@ -186,6 +188,9 @@ ncclResult_t ncclRecv(void* to, size_t /*count*/, ncclDataType_t /*type*/, int p
 }
 
 ncclResult_t ncclGroupEnd() {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(batch.stream, &capture);
+  batch.comm->is_in_graph |= capture != cudaStreamCaptureStatusNone;
   return queue(batch.stream, [calls = batch] {
     for (size_t target = 0; target < calls.from.size(); ++target) {
       const std::vector<Bytes> all = gather(*calls.comm, calls.from[target], calls.size);
