@@ -144,9 +144,10 @@ def set_up_environment(logs):
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     prepend("PYTHONPATH", build / "stage/python", ROOT / "tests/benchmarks")
     prepend("PATH", build / "stage/bin", toolkit / "bin")
-    # One process must not mix two versions of cuBLAS, so PyTorch's own comes first.
+    # One process must not mix two versions of cuBLAS or NCCL, so PyTorch's own come first.
     wheels = importlib.util.find_spec("nvidia")
-    folders = [Path(top, "cu13/lib") for top in wheels.submodule_search_locations] if wheels else []
+    tops = wheels.submodule_search_locations if wheels else []
+    folders = [Path(top, name, "lib") for top in tops for name in ("cu13", "nccl")]
     prepend("LD_LIBRARY_PATH", *filter(Path.is_dir, [*folders, toolkit / "lib64"]))
     os.environ.update(XDG_CACHE_HOME=str(logs / "cache"), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
 

@@ -1,4 +1,4 @@
-"""Memory, transfers and several GPUs."""
+"""Memory, transfers, several GPUs, and tensors that are too large for compute-sanitizer."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
@@ -87,3 +87,12 @@ def test_offsets_go_past_32_bits(ops, emulator, cudart, fetch):
     whole = ops.tile(row.to("cuda"), [side, 1])
     last_row = ops.split(ops.transpose(whole, [1, 0]), [-1, 1], 0)[1]
     assert set(fetch(last_row).flat) == {(side - 1) % 251}
+
+
+def test_sums_and_rows_go_past_32_bits(ops, fetch, emulator):
+    if emulator:
+        pytest.skip("the emulated GPU is too small and slow")
+    x = ops.full([2**16 + 8, 2**16], 1, "bfloat16", "cuda")
+    assert fetch(ops.mean(x)) == 1
+    assert set(fetch(ops.sum(x, [1]))) == {2**16}
+    assert fetch(ops.mean(ops.softmax(x, -1))) == 2**-16

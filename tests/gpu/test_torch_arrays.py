@@ -19,7 +19,7 @@ def layer(ops, x, weight):
 
 
 def expected_layer(torch, x, weight):
-    return torch.nn.functional.gelu(x.double() @ weight.double() + 0.5).softmax(-1).float()
+    return torch.nn.functional.gelu(x.double() @ weight.double() + 0.5).softmax(-1).to(x.dtype)
 
 
 def test_a_call_runs_where_its_tensors_are(torch):
@@ -35,6 +35,7 @@ def test_a_call_runs_where_its_tensors_are(torch):
 
 def test_calls_follow_the_current_stream(torch, ops):
     x, weight = torch.randn(2, 64, 64, device="cuda")
+    layer(ops, x, weight)  # a kernel's first launch may wait for the GPU
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda._sleep(10**8)
@@ -45,15 +46,18 @@ def test_calls_follow_the_current_stream(torch, ops):
 
 def test_from_dlpack_waits_for_the_tensors_stream(torch, ops):
     x = torch.ones(1000, device="cuda")
+    assert ops.add(x, x).sum().item() == 2000  # a kernel's first launch may wait for the GPU
+    x.neg_()
     torch.cuda._sleep(10**8)
     doubled = ops.add(opdock.Tensor(x), x)
     with torch.cuda.stream(torch.cuda.Stream()):
-        assert torch.from_dlpack(doubled).sum().item() == 2000
+        assert torch.from_dlpack(doubled).sum().item() == -2000
 
 
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_a_graph_replays_calls_on_new_values(torch, ops, is_warm):
-    x, weight = torch.randn(2, 72, 72, device="cuda")
+    # Large enough for cuBLASLt.
+    x, weight = torch.randn(2, 256, 256, dtype=torch.float64, device="cuda")
     if is_warm:
         layer(ops, x, weight)
     graph = torch.cuda.CUDAGraph()

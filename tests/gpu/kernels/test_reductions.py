@@ -66,12 +66,3 @@ def test_a_nan_anywhere_is_the_maximum(check, dtype):
     x = np.where(np.eye(41, 40), np.nan, -np.inf)
     for axis in (0, 1):
         check("max", opdock.Tensor(x).to(dtype=dtype), [axis])
-
-
-def test_more_than_2_to_the_32_elements(ops, fetch, emulator):
-    if emulator:
-        pytest.skip("the emulator would take hours")
-    x = ops.full([2**16 + 8, 2**16], 1, "bfloat16", "cuda")
-    assert fetch(ops.mean(x)) == 1
-    assert set(fetch(ops.sum(x, [1]))) == {2**16}
-    assert fetch(ops.mean(ops.softmax(x, -1))) == 2**-16
