@@ -45,14 +45,18 @@ def emulator(request):
 
 
 @pytest.fixture(scope="session")
-def runtime(emulator, stage, tmp_path_factory):
-    """With the reference kernels, which serve tensors on the CPU, and the cuda plugin."""
-    installed = stage / "lib/opdock/plugins"
-    plugin = Path(emulator, "plugins/cuda.so") if emulator else installed / "cuda.so"
-    if not plugin.exists():
+def plugin(emulator, stage):
+    file = Path(emulator or stage / "lib/opdock", "plugins/cuda.so")
+    if not file.exists():
         pytest.skip("the cuda plugin is not built")
+    return file
+
+
+@pytest.fixture(scope="session")
+def runtime(plugin, stage, tmp_path_factory):
+    """With the reference kernels, which serve tensors on the CPU, and the cuda plugin."""
     reference = tmp_path_factory.mktemp("reference")
-    shutil.copy(installed / "standard.so", reference)
+    shutil.copy(stage / "lib/opdock/plugins/standard.so", reference)
     runtime = opdock.Runtime([reference], threads=min(4, os.cpu_count()), isolated=True)
     runtime.load(plugin)
     try:

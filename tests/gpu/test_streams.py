@@ -1,7 +1,9 @@
-"""Side streams, DLPack's stream argument and graph capture."""
+"""Side streams, DLPack's stream argument, graph capture, and unloading beside queued work."""
 
 import contextlib
 import ctypes
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_void_p, py_object
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import opdock
 
 SIZE = 4096
-NON_BLOCKING, NOT_READY, CAPTURE_GLOBAL, AUTO_FREE, DEFAULT_KIND = 1, 600, 0, 1, 4
+BLOCKING, NON_BLOCKING, NOT_READY, CAPTURE_GLOBAL, AUTO_FREE, DEFAULT_KIND = 0, 1, 600, 0, 1, 4
 
 
 def python_api(name, result, *parameters):
@@ -62,10 +64,10 @@ class Array:
 
 
 class Stream:
-    def __init__(self, cudart):
+    def __init__(self, cudart, flags=NON_BLOCKING):
         self.cudart, self.raw = cudart, c_void_p()
         assert cudart.cudaSetDevice(0) == 0
-        assert cudart.cudaStreamCreateWithFlags(byref(self.raw), NON_BLOCKING) == 0
+        assert cudart.cudaStreamCreateWithFlags(byref(self.raw), flags) == 0
 
     def __enter__(self):
         Array.stream = self.raw.value
@@ -288,3 +290,63 @@ def test_a_size_that_depends_on_data_is_refused_and_spoils_nothing(ops, side, fi
         ops.add_(x, x)
     launch()
     assert side.peek(x) == {2}
+
+
+def test_calls_that_wait_for_another_stream_spoil_no_capture(ops, side, filled, fetch):
+    x, other = filled(1), filled(3).tensor
+    with side.capture() as launch:
+        ops.add_(x, x)
+        positions = fetch(ops.nonzero(ops.add(other, np.ones(SIZE, np.float32))))
+    launch()
+    assert (side.peek(x), len(positions)) == ({2}, SIZE)
+
+
+def test_the_capture_of_a_blocking_stream_keeps_off_the_default_stream(ops, cudart, filled):
+    blocking, x, step = Stream(cudart, BLOCKING), filled(1), filled(2).tensor
+    dropped = [ops.full([SIZE], 0, place="cuda")]
+    with blocking.capture() as launch:
+        ops.add_(x, step)
+        dropped.clear()
+        with pytest.raises(opdock.Error, match="default stream can't be used while a blocking"):
+            ops.add(step, step)
+    launch()
+    assert blocking.peek(x) == {3}
+
+
+@pytest.fixture
+def guest(plugin, stage, tmp_path):
+    """The ops of another copy of the plugin, which has used no GPU, and what unloads that copy."""
+    shutil.copy(stage / "lib/opdock/plugins/standard.so", tmp_path)
+    (tmp_path / "cuda.so").write_bytes(plugin.read_bytes() + b"another file")
+    runtime = opdock.Runtime([tmp_path], isolated=True)
+
+    def unload():
+        (tmp_path / "cuda.so").unlink()
+        runtime.reload()
+
+    return runtime.ops, unload
+
+
+def test_unloading_waits_for_a_gpu_that_only_an_engine_has_used(guest, cudart, side, filled, delay):
+    guest_ops, unload = guest
+    x = filled(1)
+    with side:
+        guest_ops.scale_(x, 2.0)  # a kernel's first launch may wait for the GPU
+        delay(x)
+        guest_ops.scale_(x, 2.0)
+    unload()
+    assert cudart.cudaStreamQuery(side.raw) == 0
+    assert side.peek(x) == {4}
+
+
+def test_unloading_starts_no_gpu_for_a_thread_that_has_none(guest, ops, cudart, fetch):
+    guest_ops, unload = guest
+    tokens, table = ops.full([2], 0, "int64", "cuda"), ops.full([1, 1], 5, place="cuda")
+    assert fetch(guest_ops.embedding(tokens, table)).tolist() == [[5], [5]]
+    get_context, context = ctypes.CFUNCTYPE(c_int, POINTER(c_void_p))(), c_void_p()
+    find = cudart.cudaGetDriverEntryPointByVersion
+    assert find(b"cuCtxGetCurrent", byref(get_context), 12000, ctypes.c_ulonglong(0), None) == 0
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(unload).result()
+        assert thread.submit(get_context, byref(context)).result() == 0
+    assert context.value is None

@@ -16,16 +16,18 @@ class FaultBox {
  public:
   FaultBox() {
     const BesideCapture beside;
+    check(cudaGetDevice(&gpu_), "asking for the current GPU");
     void* memory = nullptr;
     check(cudaHostAlloc(&memory, sizeof(IndexFault), cudaHostAllocMapped | cudaHostAllocPortable),
           "allocating pinned memory");
     fault_ = new (memory) IndexFault{};
   }
 
-  // This waits for the kernels that may still write to it.
+  // On any thread, where CUDA would start GPU 0 if none were current.
   ~FaultBox() {
     const BesideCapture beside;
-    cudaFreeHost(fault_);
+    const DeviceGuard guard(gpu_, std::nothrow);
+    if (guard.has_succeeded()) cudaFreeHost(fault_);
   }
 
   FaultBox(const FaultBox&) = delete;
@@ -42,6 +44,7 @@ class FaultBox {
   }
 
  private:
+  int gpu_ = 0;
   IndexFault* fault_;
 };
 

@@ -119,6 +119,7 @@ NonzeroSearch::NonzeroSearch(const Context& ctx, DType dtype, const void* data, 
   counts_ = ctx.scratch<int64_t>(blocks_);
   ctx.launch(count_kernel, {dim3(blocks_), dim3(usual_threads)}, haystack_,
              teams_of(usual_threads, false), counts_);
+  const BesideCapture beside;
   std::vector<int64_t> counts(blocks_);
   check(cudaMemcpyAsync(counts.data(), counts_, blocks_ * sizeof(int64_t), cudaMemcpyDeviceToHost,
                         ctx.stream()),

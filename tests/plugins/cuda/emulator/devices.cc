@@ -22,6 +22,13 @@ int set_context(void* current) {
   return 0;
 }
 
+int get_primary_state(int gpu, unsigned* flags, int* is_active) {
+  const std::scoped_lock lock(machine().mutex);
+  *flags = 0;
+  *is_active = machine().has_started.at(gpu) ? 1 : 0;
+  return 0;
+}
+
 }  // namespace
 
 Machine& machine() {
@@ -67,6 +74,8 @@ cudaError_t cudaGetDevice(int* gpu) {
 
 cudaError_t cudaSetDevice(int gpu) {
   if (gpu < 0 || gpu >= gpu_count) return cudaErrorInvalidDevice;
+  const std::scoped_lock lock(machine().mutex);
+  machine().has_started[gpu] = true;
   context = gpu + 1;
   return cudaSuccess;
 }
@@ -79,9 +88,12 @@ cudaError_t cudaDriverGetVersion(int* version) {
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
                                              unsigned /*version*/, unsigned long long /*flags*/,
                                              cudaDriverEntryPointQueryResult* /*result*/) {
-  *function = nullptr;
-  if (std::string_view(name) == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(get_context);
-  if (std::string_view(name) == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(set_context);
+  const std::map<std::string_view, void*> functions{
+      {"cuCtxGetCurrent", reinterpret_cast<void*>(get_context)},
+      {"cuCtxSetCurrent", reinterpret_cast<void*>(set_context)},
+      {"cuDevicePrimaryCtxGetState", reinterpret_cast<void*>(get_primary_state)}};
+  if (!functions.contains(name)) give_up("that function of the driver is not emulated");
+  *function = functions.at(name);
   return cudaSuccess;
 }
 

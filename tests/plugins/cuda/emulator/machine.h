@@ -18,9 +18,10 @@ struct CUgraph_st {  // NOLINT(readability-identifier-naming)
   bool is_spoilt = false;
 };
 
-// None waits for the default stream, as with cudaStreamNonBlocking.
+// None waits for the default stream. A blocking one only forbids its use during a capture.
 struct CUstream_st {  // NOLINT(readability-identifier-naming)
   int gpu;
+  bool is_blocking = false;
   std::deque<std::function<void()>> pending;
   uint64_t started = 0;
   cudaGraph_t capture = nullptr;
@@ -47,12 +48,16 @@ struct Machine {
   std::map<const void*, Block> blocks;
   std::map<const char*, size_t> pinned;
   std::map<const void*, int> shared_limits;  // by kernel
+  std::array<bool, gpu_count> has_started{};
   int running_gpu = -1;
 };
 
 Machine& machine();
 int current_gpu();
 CUstream_st& stream_at(cudaStream_t handle);
+// For a call that CUDA deems unsafe beside a capture. Unless the thread's mode is relaxed, it fails
+// if any stream is being captured, and spoils that capture.
+cudaError_t refuse_beside_capture();
 // Lets the memory of this GPU be touched and no other; or with -1 none.
 void expose_memory(int gpu);
 

@@ -108,6 +108,7 @@ cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
 
 cudaError_t cudaHostAlloc(void** memory, size_t size, unsigned /*flags*/) {
   const std::scoped_lock lock(machine().mutex);
+  if (const cudaError_t error = refuse_beside_capture()) return error;
   *memory = std::malloc(size);
   machine().pinned[static_cast<char*>(*memory)] = size;
   return cudaSuccess;
@@ -115,6 +116,9 @@ cudaError_t cudaHostAlloc(void** memory, size_t size, unsigned /*flags*/) {
 
 cudaError_t cudaFreeHost(void* memory) {
   const std::scoped_lock lock(machine().mutex);
+  // The real runtime would start GPU 0 for a thread that has none.
+  static_cast<void>(current_gpu());
+  if (const cudaError_t error = refuse_beside_capture()) return error;
   machine().pinned.erase(static_cast<char*>(memory));
   std::free(memory);
   return cudaSuccess;

@@ -14,6 +14,8 @@ struct CUevent_st {  // NOLINT(readability-identifier-naming)
 namespace emulator {
 namespace {
 
+thread_local cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
+
 void run_until(CUstream_st& stream, uint64_t position) {
   const int outer_gpu = machine().running_gpu;
   while (stream.started < position) {
@@ -31,7 +33,26 @@ cudaError_t spoil(cudaGraph_t capture) {
   return cudaErrorStreamCaptureUnsupported;
 }
 
+// The capture of a blocking stream, if there is one and this is the default stream of its GPU.
+cudaGraph_t capture_in_the_way(const CUstream_st& stream) {
+  if (&stream != &machine().streams[stream.gpu]) return nullptr;
+  for (const CUstream_st& other : machine().streams) {
+    if (other.gpu == stream.gpu && other.is_blocking && other.capture != nullptr) {
+      return other.capture;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+cudaError_t refuse_beside_capture() {
+  if (capture_mode == cudaStreamCaptureModeRelaxed) return cudaSuccess;
+  for (const CUstream_st& stream : machine().streams) {
+    if (stream.capture != nullptr) return spoil(stream.capture);
+  }
+  return cudaSuccess;
+}
 
 CUstream_st& stream_at(cudaStream_t handle) {
   const bool is_default = handle == nullptr || handle == cudaStreamLegacy;
@@ -42,6 +63,7 @@ cudaError_t enqueue(cudaStream_t handle, std::function<void()> work) {
   const std::scoped_lock lock(machine().mutex);
   CUstream_st& stream = stream_at(handle);
   if (stream.gpu != current_gpu()) return cudaErrorInvalidResourceHandle;
+  if (cudaGraph_t capture = capture_in_the_way(stream)) return spoil(capture);
   if (stream.capture != nullptr) {
     stream.capture->work.push_back(std::move(work));
   } else {
@@ -56,9 +78,9 @@ using namespace emulator;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   const std::scoped_lock lock(machine().mutex);
-  *stream = &machine().streams.emplace_back(current_gpu());
+  *stream = &machine().streams.emplace_back(current_gpu(), flags != cudaStreamNonBlocking);
   return cudaSuccess;
 }
 
@@ -66,6 +88,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   const std::scoped_lock lock(machine().mutex);
   CUstream_st& stream = stream_at(handle);
   if (stream.capture != nullptr) return spoil(stream.capture);
+  if (cudaGraph_t capture = capture_in_the_way(stream)) return spoil(capture);
+  if (const cudaError_t error = refuse_beside_capture()) return error;
   run_until(stream, stream.end());
   return cudaSuccess;
 }
@@ -98,6 +122,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
   const std::scoped_lock lock(machine().mutex);
   CUstream_st& stream = stream_at(handle);
   if (stream.gpu != event->gpu) return cudaErrorInvalidResourceHandle;
+  if (cudaGraph_t capture = capture_in_the_way(stream)) return spoil(capture);
   *event = {stream.gpu, &stream, stream.end(), stream.capture};
   return cudaSuccess;
 }
@@ -105,6 +130,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const std::scoped_lock lock(machine().mutex);
   if (event->capture != nullptr) return spoil(event->capture);
+  if (const cudaError_t error = refuse_beside_capture()) return error;
   if (event->stream != nullptr) run_until(*event->stream, event->position);
   return cudaSuccess;
 }
@@ -112,6 +138,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const std::scoped_lock lock(machine().mutex);
   if (event->capture != nullptr) return spoil(event->capture);
+  if (const cudaError_t error = refuse_beside_capture()) return error;
   const bool is_reached = event->stream == nullptr || event->stream->started >= event->position;
   return is_reached ? cudaSuccess : cudaErrorNotReady;
 }
@@ -121,6 +148,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned
   CUstream_st& stream = stream_at(handle);
   if (event->capture != nullptr) give_up("a capture of several streams is not emulated");
   if (stream.capture != nullptr) return spoil(stream.capture);
+  if (cudaGraph_t capture = capture_in_the_way(stream)) return spoil(capture);
   if (event->stream == nullptr) return cudaSuccess;
   stream.pending.emplace_back([point = *event] { run_until(*point.stream, point.position); });
   return cudaSuccess;
@@ -144,6 +172,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatu
                                      const cudaGraphNode_t** /*dependencies*/,
                                      const cudaGraphEdgeData** /*edges*/, size_t* /*count*/) {
   const std::scoped_lock lock(machine().mutex);
+  if (capture_in_the_way(stream_at(handle)) != nullptr) return cudaErrorStreamCaptureImplicit;
   const CUgraph_st* capture = stream_at(handle).capture;
   *status = capture != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   if (capture != nullptr && id != nullptr) *id = capture->id;
@@ -155,8 +184,7 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* 
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  thread_local cudaStreamCaptureMode current = cudaStreamCaptureModeGlobal;
-  std::swap(*mode, current);
+  std::swap(*mode, capture_mode);
   return cudaSuccess;
 }
 
