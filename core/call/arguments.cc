@@ -40,7 +40,11 @@ class Coercion {
 
  private:
   OpdockTensor readable(const OpdockValue& value) const {
-    check_description(value.as.tensor);
+    try {
+      check_description(value.as.tensor);
+    } catch (const Error&) {
+      rethrow_about(arg_.name);
+    }
     require(Device(value.as.tensor->device).is_cpu(), "a tensor for ", type_.name, ' ', arg_.name,
             " must be on the CPU");
     return without_offset(*value.as.tensor);

@@ -52,6 +52,10 @@ void check_can_shard(const OpdockTensor& part, const Sharding& sharding) {
           "selected rows can only be replicated; make them dense first");
   require(part.lod_levels == 0 || sharding.dims_mapping[0] == unsharded,
           "axis 0 of a tensor with LoD can't be sharded");
+  for (const Reducer reducer : sharding.partial) {
+    require(can_reduce(reducer, part.dtype), "a tensor of ", DType(part.dtype),
+            " can't be a partial ", name_of(reducer));
+  }
 }
 
 TensorRef distribute(const OpdockMesh& mesh, Shape shape, const Sharding& sharding,

@@ -53,7 +53,7 @@ inline const Distributed* distributed_of(const OpdockTensor& tensor) {
 }
 
 // Throws unless a tensor like `part` can have that sharding: its LoD and the numbers of its
-// selected rows are about the whole.
+// selected rows are about the whole, and not every reducer suits its dtype.
 void check_can_shard(const OpdockTensor& part, const Sharding& sharding);
 
 // It shares the version of `part`, which must have an owner and fit the rest.

@@ -65,6 +65,13 @@ std::string describe(const Sharding& sharding, int rank) {
   return result;
 }
 
+bool can_reduce(Reducer reducer, DType dtype) {
+  if (reducer == Reducer::mean) return dtype.is_float() || dtype.is_complex();
+  if (reducer == Reducer::max || reducer == Reducer::min) return !dtype.is_complex();
+  if (reducer == Reducer::any || reducer == Reducer::all) return dtype.is_bool();
+  return true;
+}
+
 Box locate(Shape shape, const Sharding& sharding, const Mesh& mesh, int64_t member) {
   Box box{std::vector<int64_t>(shape.size()), {shape.begin(), shape.end()}};
   for (size_t axis = 0; axis < shape.size(); ++axis) {

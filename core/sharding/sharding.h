@@ -58,6 +58,9 @@ inline bool is_linear(Reducer reducer) {
   return reducer == Reducer::sum || reducer == Reducer::mean;
 }
 
+// Whether a tensor of that dtype can be partial with that reducer.
+bool can_reduce(Reducer reducer, DType dtype);
+
 // Whether reducing along one mesh dim and then another gives the same in either order.
 inline bool commute(Reducer a, Reducer b) {
   return a == b || a == Reducer::none || b == Reducer::none || (is_linear(a) && is_linear(b));

@@ -215,7 +215,14 @@ def test_shard_copies_and_from_local_shares(alone):
         (lambda mesh: dist.shard(opdock.Tensor(X, lod=[[0, 4]]), mesh, [0, -1]), "with LoD"),
         (lambda mesh: dist.DistTensor.from_local(X, mesh, [5, 12]), r"\[5, 12\], not \[4, 12\]"),
         (lambda mesh: ops.split(dist.shard(X, mesh), [2, 2], np.array(0)), "axis is given as a"),
-        (lambda mesh: ops.scale(X, dist.shard(np.array(2), mesh)), "it is distributed"),
+        (lambda mesh: ops.scale(X, 1, dist.shard(np.array(2), mesh)), "bias: it is distributed"),
+        (lambda mesh: dist.DistTensor.from_local(X, mesh, [-1, 12]), r"\[-1, 12\]"),
+        (lambda mesh: placed(mesh, None, {0: "any"}), "float64 can't be a partial any"),
+        (lambda mesh: placed(mesh, None, {0: "max"}, X + 1j), "complex128 can't be a partial max"),
+        (
+            lambda mesh: dist.DistTensor.from_local(X > 0, mesh, X.shape, None, {0: "mean"}),
+            "bool can't be a partial mean",
+        ),
         (lambda mesh: ops.relu(dist.shard(X, mesh), out=X[:2].copy()), "the given tensor is"),
         (lambda mesh: ops.matmul(dist.shard(X, mesh), X), "^matmul: axis 0 of y"),
         (
