@@ -30,8 +30,17 @@ void refuse_integer_tensors(const OpDefinition& op, Args args) {
   }
 }
 
+// No host is at hand to do arithmetic on its symbols.
+MetaTensor without_symbols(MetaTensor meta) {
+  require(meta.has_rank(), "sharding needs its rank, which is unknown");
+  const auto is_symbol = [](int64_t size) { return size < OPDOCK_DIM_UNKNOWN; };
+  std::replace_if(meta.dims, meta.dims + meta.rank, is_symbol, OPDOCK_DIM_UNKNOWN);
+  if (is_symbol(meta.sequences)) meta.sequences = OPDOCK_DIM_UNKNOWN;
+  return meta;
+}
+
 MetaTensor meta_for(const OpdockValue& tensor) {
-  if (tensor.type == OPDOCK_VALUE_META) return MetaTensor(tensor.as.meta);
+  if (tensor.type == OPDOCK_VALUE_META) return without_symbols(MetaTensor(tensor.as.meta));
   require(tensor.as.tensor != nullptr, "the tensor is null");
   const Distributed* distributed = distributed_of(*tensor.as.tensor);
   if (distributed == nullptr) {
@@ -56,8 +65,7 @@ Values describe_args(const OpDefinition& op, Args args, Arena& arena) {
       if (all[item].type != OPDOCK_VALUE_TENSOR && all[item].type != OPDOCK_VALUE_META) continue;
       try {
         auto& meta = arena.make<MetaTensor>(meta_for(all[item]));
-        require(meta.is_concrete(), "sharding needs all its sizes, but its shape is ", meta.view());
-        byte_size(meta.shape(), meta.dtype);
+        if (meta.is_concrete()) byte_size(meta.shape(), meta.dtype);
         all[item] = meta_value(meta);
       } catch (const Error&) {
         rethrow_about(text(TensorName(op.schema.args[i].name, copies[i], item)));
@@ -77,21 +85,34 @@ CallTensor tensor_at(const std::string& name, Args values, size_t index, size_t 
 
 void list_inputs(const OpDefinition& op, CallRule& rule) {
   for (size_t i = 0; i < rule.args.size(); ++i) {
-    for_each_meta(rule.args[i], [&](const MetaTensor&, size_t item) {
+    for_each_meta(rule.args[i], [&](const MetaTensor& meta, size_t item) {
+      rule.has_unknown_sizes |= !meta.is_concrete();
       rule.inputs.push_back(tensor_at(op.schema.args[i].name, rule.args, i, item));
       rule.inputs.back().needs_data = op.args[i].needs_data;
     });
   }
 }
 
-// `target` is the op that `op` comes down to.
-void list_outputs(const OpDefinition& op, const OpDefinition& target, CallRule& rule) {
+// `target` is the op that `op` comes down to, and `sizes` are from its inference.
+void list_outputs(const OpDefinition& op, const OpDefinition& target, const Factors* sizes,
+                  CallRule& rule) {
+  // Where the inputs leave sizes open, only a `?` in the rule shows that the kernel finds one.
+  const auto is_sized_by_kernel = [&](const MetaTensor& meta, size_t index, size_t item) {
+    if (meta.is_concrete()) return false;
+    if (!rule.has_unknown_sizes || !meta.has_rank() || sizes == nullptr) return true;
+    return !target.derivation &&
+           has_found_size(sizes->rule(), sizes->rule().outputs[index].operand(item));
+  };
   for (size_t i = 0; i < rule.results.size(); ++i) {
     const OutputTraits& traits = op.outputs[i];
     const bool is_cache = target.outputs[i].is_optional && traits.is_intermediate;
     for_each_meta(rule.results[i], [&](const MetaTensor& meta, size_t item) {
-      if (meta.is_absent() || (is_cache && !meta.is_concrete())) return;
+      if (meta.is_absent()) return;
       CallTensor output = tensor_at(op.schema.outputs[i].name, rule.results, i, item);
+      output.is_sized_by_kernel = is_sized_by_kernel(meta, i, item);
+      if (is_cache && output.is_sized_by_kernel) return;
+      require(meta.has_rank() || !rule.has_unknown_sizes, "the rank of ", output.label(),
+              " can't be inferred while sizes of the inputs are unknown");
       output.is_intermediate = traits.is_intermediate;
       if (op.is_inplace && traits.inplace_arg != no_index) {
         const auto input = std::ranges::find_if(rule.inputs, [&](const CallTensor& each) {
@@ -130,7 +151,7 @@ bool keeps_sums(const CallRule& rule, const CallTensor& input) {
   };
   return can_be_summed(*input.meta) &&
          std::ranges::all_of(rule.outputs, [&](const CallTensor& output) {
-           return can_be_summed(*output.meta) && output.meta->is_concrete() &&
+           return can_be_summed(*output.meta) && !output.is_sized_by_kernel &&
                   holds_all_of(output.meta->dtype, input.meta->dtype);
          });
 }
@@ -187,7 +208,7 @@ CallRule rule_of_call(const Op& op, Args args) {
   rule.results = results;
 
   list_inputs(op.definition(), rule);
-  list_outputs(op.definition(), target.op->definition(), rule);
+  list_outputs(op.definition(), target.op->definition(), inference.factors(), rule);
   find_factors(target, inference.factors(), rule);
   add_linear_groups(target.op->definition(), target.args, rule);
   if (target.op != &op && rule.linear.empty()) add_linear_groups(op.definition(), rule.args, rule);

@@ -1,5 +1,5 @@
 // An op's rule for one call, with all that sharding needs spelled out: each `...` is its factors,
-// each size a number, and a backward op has the rule that follows from its forward's.
+// and a backward op has the rule that follows from its forward's.
 #pragma once
 
 #include <memory>
@@ -35,6 +35,7 @@ struct CallTensor {
   bool is_in_list = false;
   bool needs_data = true;
   bool is_intermediate = false;
+  bool is_sized_by_kernel = false;
   bool is_overwritten = false;       // an input, by an in-place output
   int overwritten_input = no_index;  // of an in-place output
   const MetaTensor* meta = nullptr;
@@ -51,6 +52,7 @@ struct CallRule {
   std::vector<CallTensor> inputs;
   std::vector<CallTensor> outputs;
   std::vector<std::vector<int>> linear;
+  bool has_unknown_sizes = false;  // among the inputs', so that it can be inferred from but not run
 
   // The call in the schema's form, with the MetaTensors that the tensors above point to.
   Args args;

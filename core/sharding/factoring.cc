@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/sharding/sharding.h"
+
 namespace opdock::core {
 namespace {
 
@@ -54,7 +56,8 @@ class Factoring {
 
     for (size_t i = 0; i < rule_.factors.size(); ++i) {
       CallFactor& factor = rule_.factors[i];
-      factor.is_whole |= is_opaque_ || i >= input_factors || factor.size <= 0;
+      factor.is_whole |= is_opaque_ || i >= input_factors || factor.size == 0 ||
+                         (factor.size < 0 && !rule_.has_unknown_sizes);
       if (!factor.is_whole && definition_.derivation) judge_in_derivative(static_cast<int>(i));
       if (!factor.is_whole && !definition_.derivation) judge(static_cast<int>(i));
       factor.needs_context |= has_shard_function(*op_.source) || factor.weight != Weight::none;
@@ -118,7 +121,7 @@ class Factoring {
     output.axes = axes_of(operand, *output.meta);
     // Nothing says how the shards' results would add up to such an output. A gradient is the
     // exception: it is summed, whatever its shape.
-    is_opaque_ |= !output.meta->is_concrete() || output.meta->kind != OPDOCK_KIND_DENSE ||
+    is_opaque_ |= output.is_sized_by_kernel || output.meta->kind != OPDOCK_KIND_DENSE ||
                   (operand == nullptr && !definition_.derivation);
   }
 
@@ -153,7 +156,8 @@ class Factoring {
         if (meta.dims[axis] == 1 && size != 1 && (is_run || term.broadcasts)) continue;
         std::vector<int> factors =
             is_run ? std::vector{in_run(left - 1, size)} : factors_of(operand, term);
-        if (meta.dims[axis] == size && size >= 0) {
+        if (std::min(meta.dims[axis], size) < 0 ? rule_.has_unknown_sizes
+                                                : meta.dims[axis] == size) {
           axes[axis] = std::move(factors);
         } else {
           keep_whole({factors});  // an infer function has overruled the rule
@@ -215,11 +219,10 @@ class Factoring {
       if (output.has(index)) continue;
       const DType dtype = output.meta->dtype;
       factor.reducer = reducer;
-      factor.is_whole |= reducer == Reducer::none;
+      factor.is_whole |= reducer == Reducer::none || !can_reduce(reducer, dtype);
       if (reducer != Reducer::mean) continue;
       factor.weight = Weight::mean;
       factor.must_be_even |= dtype == dtype_of<Float16>();  // a weight above 1 could overflow
-      factor.is_whole |= !dtype.is_float() && !dtype.is_complex();
     }
   }
 
@@ -233,11 +236,9 @@ class Factoring {
     for (size_t i = 0; i < text_rule().outputs.size(); ++i) {
       const OutputTraits& traits = root_.definition.outputs[i];
       for (const Operand& operand : text_rule().outputs[i].operands) {
-        const bool has_found_size = std::ranges::any_of(operand.terms, [&](const Term& term) {
-          return term.kind == Term::Kind::factor && text_rule().factors[term.factor].is_found;
-        });
-        if (has_found_size && traits.is_optional && traits.is_intermediate) continue;
-        factor.is_whole |= has_found_size || operand.is_unspecified;
+        const bool is_found = has_found_size(text_rule(), operand);
+        if (is_found && traits.is_optional && traits.is_intermediate) continue;
+        factor.is_whole |= is_found || operand.is_unspecified;
         ++(count_mentions(operand.terms, origin) > 0 ? with : without);
       }
     }
@@ -267,6 +268,12 @@ class Factoring {
 };
 
 }  // namespace
+
+bool has_found_size(const Rule& rule, const Operand& operand) {
+  return std::ranges::any_of(operand.terms, [&](const Term& term) {
+    return term.kind == Term::Kind::factor && rule.factors[term.factor].is_found;
+  });
+}
 
 void find_factors(const BoundCall& target, const Factors* sizes, CallRule& rule) {
   Factoring(target, sizes, rule).run();

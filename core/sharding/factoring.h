@@ -24,6 +24,9 @@ class InputIndex {
   std::unordered_map<const MetaTensor*, int> indices_;
 };
 
+// Whether the operand has a `?n`.
+bool has_found_size(const Rule& rule, const Operand& operand);
+
 // Fills in the factors of a rule whose tensors are listed. `sizes` are from the inference of
 // `target`, and null if that had no rule to go by.
 void find_factors(const BoundCall& target, const Factors* sizes, CallRule& rule);

@@ -18,7 +18,9 @@ struct Claim {
 double weight_of(const CallTensor& tensor) {
   if (tensor.is_overwritten) return HUGE_VAL;
   double bytes = tensor.needs_data ? static_cast<double>(DType(tensor.meta->dtype).size()) : 0;
-  for (const int64_t size : tensor.meta->shape()) bytes *= static_cast<double>(size);
+  for (const int64_t size : tensor.meta->shape()) {
+    if (size != OPDOCK_DIM_UNKNOWN) bytes *= static_cast<double>(size);
+  }
   return bytes;
 }
 
@@ -84,7 +86,9 @@ class Merge {
 
   bool can_shard(int index, int dim) const {
     const CallFactor& factor = rule_.factors[index];
-    return !factor.is_whole && (!factor.must_be_even || factor.size % mesh_.size(dim) == 0);
+    const bool is_even =
+        mesh_.size(dim) == 1 || (factor.size > 0 && factor.size % mesh_.size(dim) == 0);
+    return !factor.is_whole && (!factor.must_be_even || is_even);
   }
 
   bool try_to_take(int dim, const Use& use) {

@@ -111,13 +111,27 @@ const RuleDescription& self(const OpdockRule* rule) {
 
 Mesh read_mesh(OpdockInts shape) { return Mesh({shape.data, shape.size}); }
 
+// Paddle names the mesh dim of a diagonal on each of its axes. Only the first is kept.
+OpdockSharding without_repeats(OpdockSharding given, const CallTensor& tensor) {
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    for (int earlier = 0; earlier < axis; ++earlier) {
+      if (tensor.axes[earlier] == tensor.axes[axis] &&
+          given.dims_mapping[earlier] == given.dims_mapping[axis]) {
+        given.dims_mapping[axis] = unsharded;
+      }
+    }
+  }
+  return given;
+}
+
 // None if `given` is null.
 std::vector<Sharding> read_side(const std::vector<CallTensor>& tensors, const OpdockSharding* given,
                                 const Mesh& mesh) {
   std::vector<Sharding> shardings;
   for (size_t i = 0; given != nullptr && i < tensors.size(); ++i) {
     try {
-      shardings.push_back(read_sharding(given[i], tensors[i].rank(), mesh));
+      shardings.push_back(
+          read_sharding(without_repeats(given[i], tensors[i]), tensors[i].rank(), mesh));
     } catch (const Error&) {
       rethrow_about(tensors[i].label());
     }
@@ -260,6 +274,7 @@ OpdockError* opdock_rule_run(const OpdockRule* described, OpdockInts mesh_shape,
     const CallRule& rule = self(described).rule;
     const Mesh mesh = read_mesh(mesh_shape);
     mesh.check_member(rank);
+    require(!rule.has_unknown_sizes, "a shard can't be run while sizes of the inputs are unknown");
     const auto given = read_side(rule.inputs, shardings, mesh);
     const CallSharding merged = merge(rule, mesh, given);
     for (size_t i = 0; i < given.size(); ++i) {

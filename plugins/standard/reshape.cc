@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 
 namespace standard_ops {
 namespace {
@@ -90,42 +91,68 @@ Shape resolve(const Meta& x, Span<const int64_t> sizes) {
   return shape;
 }
 
-bool has_elements(const Shape& shape) {
-  return std::ranges::all_of(shape.span(),
-                             [](Dim size) { return size.is_number() && size.number() > 0; });
+bool is_empty(const Shape& shape) {
+  return std::ranges::any_of(shape.span(),
+                             [](Dim size) { return size.is_number() && size.number() == 0; });
 }
 
-// The size of the axis, other than 1, that has `outside` positions outside it; or 1 if none has.
-int64_t size_after(const Shape& shape, int64_t outside) {
-  int64_t product = 1;
-  for (const Dim size : shape.span()) {
-    if (product == outside && size.number() > 1) return size.number();
-    product *= size.number();
+// The number of elements in the axes from `first` on, unless one of their sizes is unknown.
+std::optional<int64_t> numel_from(const Shape& shape, int first) {
+  Dim numel = 1;
+  for (int i = first; i < shape.rank; ++i) {
+    if (!shape.dims[i].is_number()) return std::nullopt;
+    numel = numel * shape.dims[i];
+  }
+  return numel.number();
+}
+
+// The size, other than 1, of the axis from `first` on that starts `numel` elements before the end;
+// or 1 if none does.
+int64_t size_before(const Shape& shape, int first, int64_t numel) {
+  for (int i = first; i < shape.rank; ++i) {
+    if (numel_from(shape, i) == numel && shape.dims[i].number() > 1) return shape.dims[i].number();
   }
   return 1;
 }
 
+// How many leading axes the two shapes are sure to share, up to the last of unknown size: those
+// that a 0 in `sizes` keeps, and one more if the numbers of elements after it are equal.
+int count_shared_axes(const Shape& a, const Shape& b, Span<const int64_t> sizes) {
+  if (is_empty(a) || is_empty(b)) return 0;
+  int count = 0;
+  for (int i = 0; i < std::min(a.rank, b.rank); ++i) {
+    const bool is_kept = i < static_cast<int>(sizes.size()) && sizes[i] == 0;
+    const std::optional<int64_t> after = numel_from(a, i + 1);
+    const bool is_same = a.dims[i].is_number() && a.dims[i].raw() == b.dims[i].raw();
+    if (!is_kept && !is_same && !(after && after == numel_from(b, i + 1))) break;
+    if (!numel_from(a, i) || !numel_from(b, i)) count = i + 1;
+  }
+  return count;
+}
+
 // Two axes that start at the same place in the two shapes can be cut into the same shards, as far
 // as their sizes have a common factor: [6, 12, 8] and [3, 24, 8] are "(a 2) 12 b" and "a 24 b".
-// Unknown sizes, and empty tensors, are not sharded.
-void write_operand(RuleWriter& rule, const Shape& shape, const Shape& other) {
-  if (!has_elements(shape) || !has_elements(other)) {
-    for (int i = 0; i < shape.rank; ++i) rule << " _";
-    return;
-  }
-  int64_t outside = 1;
+// Empty tensors are not sharded, nor are unknown sizes after the `shared` axes.
+void write_operand(RuleWriter& rule, const Shape& shape, const Shape& other, int shared) {
+  const bool has_elements = !is_empty(shape) && !is_empty(other);
   int factors = 0;
-  for (const Dim dim : shape.span()) {
-    const int64_t size = dim.number();
-    const int64_t common = std::gcd(size, size_after(other, outside));
-    if (common == 1) {
-      rule << ' ' << size;
-    } else if (common == size) {
+  for (int i = 0; i < shape.rank; ++i) {
+    const std::optional<int64_t> numel = has_elements ? numel_from(shape, i) : std::nullopt;
+    if (i < shared) {
       rule << " d" << factors++;
+    } else if (!numel) {
+      rule << " _";
     } else {
-      rule << " (d" << factors++ << ' ' << size / common << ')';
+      const int64_t size = shape.dims[i].number();
+      const int64_t common = std::gcd(size, size_before(other, shared, *numel));
+      if (common == 1) {
+        rule << ' ' << size;
+      } else if (common == size) {
+        rule << " d" << factors++;
+      } else {
+        rule << " (d" << factors++ << ' ' << size / common << ')';
+      }
     }
-    outside *= size;
   }
 }
 
@@ -138,8 +165,9 @@ void reshape_rule(RuleWriter& rule, Meta x, Span<const int64_t> shape) {
   }
   const Shape from = shape_of(x);
   const Shape to = resolve(x, shape);
-  write_operand(rule, from, to);
-  write_operand(rule << " ->", to, from);
+  const int shared = count_shared_axes(from, to, shape);
+  write_operand(rule, from, to, shared);
+  write_operand(rule << " ->", to, from, shared);
 }
 
 void reshape_infer(InferContext& /*ctx*/, Meta x, Span<const int64_t> shape, MetaOut out) {
@@ -170,9 +198,10 @@ void reshape_grad_rule(RuleWriter& rule, Meta x, Meta out_grad) {
           ") does not have as many elements as x (shape ", x, ")");
   const Shape from = shape_of(out_grad);
   const Shape to = shape_of(x);
-  write_operand(rule, to, from);
-  write_operand(rule << ',', from, to);
-  write_operand(rule << " ->", to, from);
+  const int shared = count_shared_axes(from, to, {});
+  write_operand(rule, to, from, shared);
+  write_operand(rule << ',', from, to, shared);
+  write_operand(rule << " ->", to, from, shared);
 }
 
 void reshape_grad_infer(InferContext& /*ctx*/, Meta x, Meta /*out_grad*/, MetaOut x_grad) {

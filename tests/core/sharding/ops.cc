@@ -100,6 +100,7 @@ OPDOCK_PLUGIN(cut, "1.0.0", p) {
   // Of these only the rules are looked at.
   p.op("unreduced(Tensor x) -> Tensor(out)").rule("b n -> b");
   p.op("minimax(Tensor x) -> Tensor(out)").rule("a b -> ; min a; max b");
+  p.op("some(Tensor x) -> Tensor(out)").rule("n -> ; any n");
   p.op("pick(Tensor x) -> Tensor(out)").rule("b n -> b ?found");
   p.op("heads(Tensor x, Tensor scale) -> Tensor(out)").rule("(h d), d -> h d");
   p.op("sum_exp(Tensor x, Tensor shift) -> Tensor(out)")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opdock
-from opdock import _schema, dist, ops
+from opdock import _schema, dist, ops, sharding
 
 MESHES = [[2], [3], [4], [2, 2]]
 ROUNDS = 6
@@ -221,3 +221,26 @@ def test_every_standard_op_and_derivative_gives_its_unsharded_result(ranks, mesh
 def test_vjp_and_the_rms_norm_sample_give_their_unsharded_results(ranks, stage, mesh_shape):
     plugin = stage.parent / "tests/samples/sample_rms_norm.so"
     ranks(int(np.prod(mesh_shape)))(compare_gradients, mesh_shape, plugin)
+
+
+def test_hiding_a_size_leaves_each_standard_op_its_shardings():
+    def layouts(op, args, hidden):
+        def describe(arg):
+            if isinstance(arg, list):
+                return [describe(item) for item in arg]
+            if not isinstance(arg, np.ndarray):
+                return arg
+            return sharding.Spec(
+                [-1 if size == hidden else size for size in arg.shape], dtype=arg.dtype
+            )
+
+        rule = sharding.rule(op, *describe(list(args)))
+        factors = [factor.whole or (factor.name, factor.reducer) for factor in rule.factors]
+        tensors = rule.inputs + rule.outputs
+        return [[factors[axis[0]] for axis in tensor.axes] for tensor in tensors], rule.linear
+
+    draw = Draw(0)
+    draw.sizes = lambda _: [8, 9, 10, 11]
+    for name, args in standard_calls(draw):
+        for hidden in draw.sizes(4) if name != "reshape" else []:
+            assert layouts(ops[name], args, hidden) == layouts(ops[name], args, None), name

@@ -84,6 +84,12 @@ def test_an_einsum_of_three_has_no_cache_and_keeps_diagonals_whole():
     assert found == ([[-1, -1], [-1, 1], [1, -1]], [[-1]], {1: "sum"})
 
 
+def test_a_diagonal_may_name_its_mesh_dim_on_each_of_its_axes():
+    x = Spec([3, 6, 3], [1, 0, 1])
+    assert forward(ops.einsum, [2, 3], x, equation="aba->a") == ([[-1, 0, -1]], [[-1]], SUM)
+    assert not sharding.is_input_compatible(ops.einsum, [2, 3], [x], equation="aba->a")
+
+
 PARTIAL, PLAIN = Spec([4, 4], partial=SUM), Spec([4, 4])
 
 
@@ -236,6 +242,7 @@ def test_the_rule_of_a_call_spells_out_runs_products_and_broadcasts():
     ("name", "shapes", "shardable"),
     [
         ("unreduced", [[4, 6]], {"b"}),
+        ("some", [[4]], set()),  # float32, where only bool can be a partial any
         ("pick", [[4, 6]], set()),
         ("heads", [[12], [3]], {"h"}),
         ("sum_exp", [[4, 6], [4]], {"b", "n"}),
@@ -353,8 +360,11 @@ def test_specs_are_checked_against_themselves_and_the_call():
         Spec([4], partial={0: "avg"})
     with pytest.raises(opdock.Error, match=r"out has shape \[4, 4\], but its Spec has \[4\]"):
         sharding.infer_backward(ops.relu, [2], [PLAIN], [Spec([4])])
-    with pytest.raises(opdock.Error, match=r"x: sharding needs all its sizes"):
-        sharding.rule(ops.relu, opdock.Meta(("batch",), "float32"))
+    with pytest.raises(opdock.Error, match=r"has a size below -1"):
+        Spec([-2])
+    program = sharding.Program()
+    with pytest.raises(opdock.Error, match=r"Variable has shape \[4\], but its Spec has \[5\]"):
+        program.propagate([2], {program.input([4]): Spec([5], [0])})
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from opdock._op import Op, export, require_op
 from opdock._schema import LIST, keyword_for
 from opdock._tensor import Tensor
 from opdock.sharding._rule import RuleTensor, rule_of
-from opdock.sharding._spec import Encoded, Spec, decode, encode, integers
+from opdock.sharding._spec import Encoded, Spec, check_shape, decode, encode, integers, meta_shape
 
 # A Spec for each tensor argument: None for one that is absent, and a list for a list. If the op has
 # only one list, its items may as well stand in line with the others.
@@ -140,10 +140,7 @@ class _Call:
 
 
 def _encode(spec: Spec, tensor: RuleTensor, mesh: list[int]) -> Encoded:
-    if tuple(spec.shape) != tensor.shape:
-        raise Error(f"{tensor.name} has shape {list(tensor.shape)}, but its Spec has {spec.shape}")
-    if -1 in tensor.shape:
-        spec = Spec([0] * len(spec.shape), spec.dims_mapping, spec.partial)
+    check_shape(spec, tensor.shape, tensor.name)
     return encode(spec, mesh)
 
 
@@ -184,7 +181,7 @@ def _described(inputs: Inputs, arrays: Iterable[Any]) -> Any:
 
 def _meta(spec: Spec, part: Tensor) -> Meta:
     return Meta(
-        spec.shape,
+        meta_shape(spec),
         part.dtype,
         kind="dense" if part.rows is None else "selected_rows",
         layout=part.layout,

@@ -11,7 +11,7 @@ from opdock._errors import Error
 from opdock._op import Op, require_op
 from opdock._schema import LIST, pack, visible_outputs
 from opdock.sharding._rule import rule_of
-from opdock.sharding._spec import Spec, decode, encode, integers
+from opdock.sharding._spec import Spec, check_shape, decode, encode, integers
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -40,7 +40,7 @@ class Program:
         self._indices: dict[Variable, int] = {}
         self._steps: list[tuple[_native.RuleHandle, list[int]]] = []
 
-    def input(self, shape: Iterable[int], dtype: Any = "float32") -> Variable:
+    def input(self, shape: Iterable[int | None], dtype: Any = "float32") -> Variable:
         spec = Spec(shape, dtype=dtype)
         return self._add(spec.shape, spec.dtype)
 
@@ -59,8 +59,6 @@ class Program:
         info = op._handle.describe()
         results: list[Any] = [[] if output.flags & LIST else None for output in info.outputs]
         for tensor in rule.outputs:
-            if -1 in tensor.shape:
-                raise Error(f"{op.name}: the shape of {tensor.name} is not known until it runs")
             variable = self._add(tensor.shape, tensor.dtype)
             indices.append(self._indices[variable])
             if tensor.item is None:
@@ -83,10 +81,8 @@ class Program:
         specs = [Spec(variable.shape) for variable in self._indices]
         for variable, given in annotations.items():
             index = self._index_of(variable)
-            mapping, partial = (
-                (given.dims_mapping, given.partial) if isinstance(given, Spec) else (given, None)
-            )
-            specs[index] = Spec(variable.shape, mapping, partial)
+            specs[index] = given if isinstance(given, Spec) else Spec(variable.shape, given)
+            check_shape(specs[index], variable.shape, "an annotated Variable")
         is_fixed = bytes(variable in annotations for variable in self._indices)
         found = _native.propagate(mesh, self._steps, [encode(s, mesh) for s in specs], is_fixed)
         return {v: decode(found[i], v.shape, v.dtype) for v, i in self._indices.items()}

@@ -10,7 +10,7 @@ from opdock._infer import Meta, _encode
 from opdock._op import Op, require_op
 from opdock._schema import INTERMEDIATE, LIST, NO_DATA
 from opdock._symbols import SymbolTable
-from opdock.sharding._spec import REDUCERS, Spec
+from opdock.sharding._spec import REDUCERS, Spec, meta_shape
 
 # OPDOCK_FACTOR_*
 _WHOLE, _EVEN, _NEEDS_CONTEXT = 1, 2, 4
@@ -20,6 +20,7 @@ _WHOLE, _EVEN, _NEEDS_CONTEXT = 1, 2, 4
 class Factor:
     """A size that axes of a call's tensors have in common.
 
+    size: -1 if it is unknown.
     whole: it is never sharded.
     even: it is sharded only over a mesh dim that divides its size.
     needs_context: a plain call on its shards may be wrong, for they need their offsets, other
@@ -97,7 +98,7 @@ def rule_of(op: Op, bound: tuple[Any, ...]) -> Rule:
 def _as_meta(arg: Any) -> Any:
     if isinstance(arg, list | tuple):
         return [_as_meta(item) for item in arg]
-    return Meta(arg.shape, arg.dtype) if isinstance(arg, Spec) else arg
+    return Meta(meta_shape(arg), arg.dtype) if isinstance(arg, Spec) else arg
 
 
 def _factor(name: str, flags: int, size: int, reducer: int) -> Factor:

@@ -10,6 +10,7 @@ from typing import Any
 from opdock import _native
 from opdock._attributes import dtype_name
 from opdock._errors import Error
+from opdock._symbols import UNKNOWN_DIM
 
 # In the order of OPDOCK_PARTIAL_*.
 REDUCERS = (None, "sum", "mean", "prod", "max", "min", "any", "all")
@@ -22,7 +23,7 @@ Encoded = tuple[Sequence[int], Sequence[int]]
 class Spec:
     """`Spec(shape=[64, 32], dims_mapping=[0, -1])` has its rows sharded over mesh dim 0.
 
-    shape: of the whole tensor.
+    shape: of the whole tensor. A size that is not known is -1, and may be given as None.
     dims_mapping: for each axis, the mesh dim over which it is sharded, or -1. None is all -1.
     partial: for each mesh dim along which the ranks' values have yet to be reduced, the reducer:
         "sum", "mean", "prod", "max", "min", "any" or "all".
@@ -37,11 +38,13 @@ class Spec:
 
     def __init__(
         self,
-        shape: Iterable[int],
+        shape: Iterable[int | None],
         dims_mapping: Iterable[int] | None = None,
         partial: Mapping[int, str] | None = None,
         dtype: Any = "float32",
     ) -> None:
+        if isinstance(shape, Iterable):
+            shape = [UNKNOWN_DIM if size is None else size for size in shape]
         self.shape = integers("shape", shape)
         self.dims_mapping = (
             [-1] * len(self.shape)
@@ -61,8 +64,8 @@ class Spec:
         return tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))
 
     def _check(self) -> None:
-        if any(size < 0 for size in self.shape):
-            raise Error(f"shape {self.shape} has a negative size")
+        if any(size < UNKNOWN_DIM for size in self.shape):
+            raise Error(f"shape {self.shape} has a size below -1")
         if len(self.dims_mapping) != len(self.shape):
             raise Error(
                 f"dims_mapping {self.dims_mapping} must have an entry for each axis of shape "
@@ -91,8 +94,18 @@ def encode(spec: Spec, mesh: Sequence[int]) -> Encoded:
 
 
 def decode(encoded: Encoded, shape: Sequence[int], dtype: str) -> Spec:
-    """A size of -1 is one that the kernel finds."""
-    spec = Spec([max(size, 0) for size in shape], encoded[0], dtype=dtype)
-    spec.shape = list(shape)
-    spec.partial = {dim: str(REDUCERS[code]) for dim, code in enumerate(encoded[1]) if code}
-    return spec
+    partial = {dim: str(REDUCERS[code]) for dim, code in enumerate(encoded[1]) if code}
+    return Spec(shape, encoded[0], partial, dtype)
+
+
+def check_shape(spec: Spec, shape: Sequence[int], name: str) -> None:
+    """An unknown size fits any."""
+    if len(spec.shape) != len(shape) or any(
+        a != b and UNKNOWN_DIM not in (a, b) for a, b in zip(spec.shape, shape, strict=True)
+    ):
+        raise Error(f"{name} has shape {list(shape)}, but its Spec has {spec.shape}")
+
+
+def meta_shape(spec: Spec) -> list[int | None]:
+    """Its shape as a Meta takes it."""
+    return [None if size == UNKNOWN_DIM else size for size in spec.shape]
