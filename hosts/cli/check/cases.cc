@@ -2,13 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <set>
+#include <utility>
 
-#include "hosts/cli/check/attributes.h"
-#include "hosts/cli/check/patterns.h"
-#include "hosts/cli/check/typing.h"
-#include "hosts/cli/check/values.h"
+#include "hosts/cli/check/survey.h"
 
 namespace opdock::checker {
 namespace {
@@ -35,139 +32,21 @@ class CaseMaker {
         typings_(list_typings(runner, subject)) {}
 
   Cases make() {
-    // The first typing that the op accepts anything in serves to find out what it accepts.
-    for (size_t i = 0; i < typings_.size() && patterns_.empty(); ++i) {
-      primary_ = &typings_[i];
-      find_patterns();
+    const auto [examples, forms, refusal] = survey(runner_, subject_, typings_, seed_);
+    for (const Call& example : examples) add_call(example);
+    for (size_t i = 0; i < forms.size(); ++i) add_small_cases(forms[i], i == 0);
+    for (size_t i = 0; i < forms.size(); ++i) {
+      if (i == 0 || i < examples.size() || i % 3 == 1) add_large_cases(forms[i], i == 0);
     }
-    for (size_t i = 0; i < patterns_.size(); ++i) add_small_cases(patterns_[i], i == 0);
-    for (size_t i = 0; i < patterns_.size(); ++i) add_large_cases(patterns_[i], i == 0);
-    return cases_;
+    return {calls_, refusal};
   }
 
  private:
-  // ---- What the op accepts
-
-  // Why it refuses the call with any values, or nothing if it does not.
-  std::optional<std::string> find_refusal(const Call& call) {
-    const std::string described = format_call(subject_, call);
-    scene().draft.assign(described);
-    scene().input.assign(described);
-    std::optional<std::string> refusal;
-    for (const Flavour flavour : flavours) {
-      try {
-        announce(subject_, nullptr);
-        infer(subject_, call);
-      } catch (const Error& error) {
-        return error.what();
-      }
-      try {
-        const std::vector<const Kernel*> fitting = runner_.fitting(subject_, call);
-        runner_.run(subject_, fitting.empty() ? nullptr : fitting.back(),
-                    with_values(subject_, call, flavour, seed_));
-        return std::nullopt;
-      } catch (const Error& error) {
-        refusal = refusal.value_or(error.what());
-      }
-    }
-    return refusal;
-  }
-
-  bool accepts(const Call& call) {
-    scene().draft.assign(format_call(subject_, call));
-    const std::optional<Call> typed = retyped(runner_, subject_, call, *primary_);
-    latest_refusal_ = find_refusal(typed.value_or(call)).value_or("");
-    if (cases_.refusal.empty()) cases_.refusal = latest_refusal_;
-    return typed && latest_refusal_.empty();
-  }
-
-  std::vector<std::string> candidates(const Call& call, size_t arg) {
-    std::vector<std::string> literals;
-    try {
-      literals = attribute_candidates(subject_, call, arg);
-    } catch (const Error&) {
-      return {};  // its range speaks of an axis that this call lacks
-    }
-    if (subject_.arg(arg).type != OPDOCK_VALUE_STRING || subject_.range_of(arg) != nullptr)
-      return literals;
-    Call probe = call;
-    probe[arg].literal = "\"?\"";
-    const bool takes_anything = accepts(probe);
-    literals = quoted_words(text(latest_refusal_, ' ', subject_.info->doc));
-    if (takes_anything && literals.size() > 16) literals.resize(16);
-    literals.emplace_back("\"\"");
-    return literals;
-  }
-
-  // Finds values for the attributes that have no default, or whose default does not suit the
-  // shapes.
-  bool complete(Pattern& pattern, int attempts) {
-    Call call = pattern.with_sizes(pattern.usual);
-    for (int attempt = 0; attempt < attempts; ++attempt) {
-      for (size_t arg = 0; arg < call.size(); ++arg) {
-        const bool is_open =
-            pattern.call[arg].literal.empty() && !subject_.schema.args[arg].has_default();
-        if (!is_open && (attempt == 0 || random_.flip())) {
-          call[arg].literal = pattern.call[arg].literal;
-        } else if (const auto literals = candidates(call, arg); !literals.empty()) {
-          call[arg].literal =
-              attempt < 4 ? literals[attempt % literals.size()] : random_.pick(literals);
-        }
-      }
-      if (!accepts(call)) continue;
-      for (size_t arg = 0; arg < call.size(); ++arg) pattern.call[arg].literal = call[arg].literal;
-      return true;
-    }
-    return false;
-  }
-
-  void find_patterns() {
-    for (const std::string& example : subject_.properties("example")) {
-      const Call call = parse_call(subject_, example);
-      if (const auto refusal = find_refusal(call); refusal && subject_.is_own) {
-        throw Fault{FaultKind::refused_example, "it refuses its own example", "a result", *refusal};
-      }
-      add_call(call);
-      patterns_.push_back(pattern_of_example(call));
-    }
-    example_count_ = patterns_.size();
-    if (example_count_ > 0 && !has_complete_rule(subject_)) return;
-
-    const auto is_attribute = [](const OpdockArgInfo* arg) {
-      return arg->type != OPDOCK_VALUE_TENSOR;
-    };
-    const bool has_attributes = std::ranges::any_of(cli::args_of(*subject_.info), is_attribute);
-    std::set<std::string> tried;
-    for (Pattern& pattern : patterns_of_rule(subject_, random_)) {
-      if (patterns_.size() >= 14) break;
-      if (!tried.insert(format_call(subject_, pattern.with_sizes(pattern.usual))).second) continue;
-      for (size_t arg = 0; !patterns_.empty() && arg < pattern.call.size(); ++arg) {
-        pattern.call[arg].literal = patterns_[0].call[arg].literal;
-      }
-      const int attempts = !has_attributes ? 1 : patterns_.empty() && tried.size() < 8 ? 40 : 4;
-      if (complete(pattern, attempts) || complete_in_other_sizes(pattern, attempts)) {
-        patterns_.push_back(pattern);
-      }
-    }
-  }
-
-  // For an op that wants its sizes equal, or multiples of a block.
-  bool complete_in_other_sizes(Pattern& pattern, int attempts) {
-    for (const int64_t size : {4, 3, 2, 8, 16, 32}) {
-      std::ranges::fill(pattern.usual, size);
-      if (!patterns_.empty() || pattern.largest_size(pattern.usual) > medium) break;
-      if (complete(pattern, std::min(attempts, 4))) return true;
-    }
-    return false;
-  }
-
-  // ---- Cases
-
   // An op with few typings gets each case in all of them, but for the last of these.
   enum class Reach { all_typings, some_typings, one_typing, first_typing };
 
   void add_call(const Call& call) {
-    if (known_.insert(format_call(subject_, call)).second) cases_.calls.push_back(call);
+    if (known_.insert(format_call(subject_, call)).second) calls_.push_back(call);
   }
 
   // Gives false if inference refuses the call, or makes more of it than `limit` elements.
@@ -195,23 +74,7 @@ class CaseMaker {
     return is_added;
   }
 
-  // The values of each attribute that the op accepts, as the others stand in the pattern.
-  using Settings = std::vector<std::pair<size_t, std::string>>;
-  Settings find_settings(const Pattern& pattern) {
-    Settings settings;
-    const Call usual = pattern.with_sizes(pattern.usual);
-    for (size_t arg = 0; arg < usual.size(); ++arg) {
-      Call call = usual;
-      for (const std::string& literal : candidates(usual, arg)) {
-        call[arg].literal = literal;
-        if (literal != literal_of(subject_, usual, arg) && accepts(call))
-          settings.emplace_back(arg, literal);
-      }
-    }
-    return settings;
-  }
-
-  Call with_some(Call call, const Settings& settings) {
+  Call with_some(Call call, const std::vector<Setting>& settings) {
     for (int i = 0; !settings.empty() && i < 2; ++i) {
       const auto [arg, literal] = random_.pick(settings);
       call[arg].literal = literal;
@@ -219,8 +82,9 @@ class CaseMaker {
     return call;
   }
 
-  void add_small_cases(const Pattern& pattern, bool is_main) {
-    const Settings& settings = settings_.emplace_back(find_settings(pattern));
+  void add_small_cases(const Form& form, bool is_main) {
+    const Pattern& pattern = form.pattern;
+    const std::vector<Setting>& settings = form.settings;
     const Call usual = pattern.with_sizes(pattern.usual);
     add(usual, is_main ? Reach::all_typings : Reach::some_typings,
         std::max(4 * medium, 16 * pattern.largest_size(pattern.usual)));
@@ -288,9 +152,9 @@ class CaseMaker {
     return sizes;
   }
 
-  void add_large_cases(const Pattern& pattern, bool is_main) {
-    const size_t index = &pattern - patterns_.data();
-    const Settings& settings = settings_[index];
+  void add_large_cases(const Form& form, bool is_main) {
+    const Pattern& pattern = form.pattern;
+    const std::vector<Setting>& settings = form.settings;
     const int count = static_cast<int>(pattern.usual.size());
     if (count == 0) return;
     const auto add_grown = [&](int factor, double target, bool is_odd, Reach reach,
@@ -304,11 +168,7 @@ class CaseMaker {
         }
       }
     };
-    if (!is_main) {
-      if (index < example_count_ || index % 3 == 1)
-        add_grown(-1, medium, true, Reach::one_typing, true);
-      return;
-    }
+    if (!is_main) return add_grown(-1, medium, true, Reach::one_typing, true);
     // The first and the last matter most: they are the outer and the inner loop.
     const std::set<int> factors{0, static_cast<int>(random_.below(count)), count - 1};
     add_grown(-1, medium, true, Reach::some_typings, false);
@@ -337,14 +197,9 @@ class CaseMaker {
   uint64_t seed_;
   Random random_;
   std::vector<Typing> typings_;
-  const Typing* primary_ = nullptr;
   size_t turn_ = 0;
-  std::vector<Pattern> patterns_;  // the examples' first
-  size_t example_count_ = 0;
-  std::vector<Settings> settings_;  // for each pattern
-  std::string latest_refusal_;
   std::set<std::string> known_;
-  Cases cases_;
+  std::vector<Call> calls_;
 };
 
 }  // namespace

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "hosts/cli/check/call.h"
-#include "hosts/cli/check/scene.h"
+#include "hosts/cli/check/incident.h"
 #include "hosts/cli/check/values.h"
 
 namespace opdock::checker {
@@ -33,22 +33,6 @@ struct Coverage {
   std::string refusal;  // the first
   bool has_gradient_verdict = false;
 };
-
-// A fault, with all that the scene showed.
-struct Incident {
-  Fault fault;
-  const Subject* examined;
-  Stage stage;
-  const Subject* subject;
-  const Kernel* kernel;
-  std::string input;
-  std::optional<size_t> place;  // among the cases
-  Call call;                    // of the first op
-};
-
-// For the child that has just ended with this fault. Whatever goes wrong only under some condition
-// is named for the condition.
-Incident read_incident(Fault fault);
 
 struct Examination {
   const Runtime& runtime;

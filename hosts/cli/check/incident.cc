@@ -1,0 +1,69 @@
+#include "hosts/cli/check/incident.h"
+
+#include "hosts/cli/check/scene.h"
+
+namespace opdock::checker {
+namespace {
+
+std::string describe(const Conditions& conditions, const Subject& subject, const Kernel* kernel) {
+  if (conditions.arrangement != Arrangement::dense) {
+    const char* const hows[] = {"",
+                                "broadcast",
+                                "transposed",
+                                "padded at the end of each row",
+                                "spread out with gaps",
+                                "reversed"};
+    const int param = conditions.arranged_param;
+    const int inputs = static_cast<int>(kernel->args.size());
+    const char* name = param < 0        ? "each strided tensor"
+                       : param < inputs ? subject.arg(kernel->args[param]).name
+                                        : subject.output(param - inputs).name;
+    return text(" (with ", name, ' ', hows[static_cast<int>(conditions.arrangement)], ')');
+  }
+  if (conditions.threads > 1) return text(" (with ", conditions.threads, " threads)");
+  if (conditions.skipped_output >= 0) {
+    return text(" (without ", subject.output(conditions.skipped_output).name, ')');
+  }
+  return "";
+}
+
+// The cause of a crash or stray access that only these conditions bring about.
+std::optional<Fault> find_cause(const Conditions& conditions) {
+  if (conditions.arrangement != Arrangement::dense) {
+    return Fault{FaultKind::ignored_strides, "it takes strides, but does not follow them"};
+  }
+  if (conditions.has_company)
+    return Fault{FaultKind::shared_state, "calls that run at the same time disturb each other"};
+  if (conditions.is_concurrent)
+    return Fault{FaultKind::race, "the pieces of a loop disturb each other"};
+  if (conditions.threads > 1)
+    return Fault{FaultKind::thread_dependence, "it fails when its loops are shared out"};
+  if (conditions.is_sharded)
+    return Fault{FaultKind::wrong_sharding, "it fails on the shards that its rule allows"};
+  if (conditions.output != Filler::first)
+    return Fault{FaultKind::old_contents, "it depends on what the output held before"};
+  if (conditions.scratch != Filler::first) {
+    return Fault{FaultKind::uninitialised_memory,
+                 "it depends on memory that it allocates and does not fill"};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Incident read_incident(Fault fault) {
+  const Scene& shown = scene();
+  const bool is_symptom = fault.kind <= FaultKind::out_of_bounds_write ||
+                          fault.kind == FaultKind::crash || fault.kind == FaultKind::hang;
+  if (const std::optional<Fault> cause = find_cause(shown.conditions); cause && is_symptom) {
+    fault.kind = cause->kind;
+    fault.message = text(cause->message, ": ", fault.message);
+  }
+  if (shown.subject != nullptr)
+    fault.message += describe(shown.conditions, *shown.subject, shown.kernel);
+  // An in-place variant has no kernels of its own.
+  const Subject* subject = shown.conditions.is_in_place ? shown.examined : shown.subject;
+  return {fault, shown.examined, shown.stage, subject, shown.kernel, shown.input.str()};
+}
+
+}  // namespace opdock::checker
