@@ -25,9 +25,7 @@ Call widened(const Subject& subject, Call call, DType from, DType to) {
     if (array.dtype == from) array = array.as(to);
   });
   for (size_t i = 0; i < call.size(); ++i) {
-    if (subject.arg(i).type != OPDOCK_VALUE_DTYPE) continue;
-    const std::string& given = call[i].literal;
-    if ((given.empty() ? format_literal(subject.arg(i).default_value) : given) == text(from)) {
+    if (subject.arg(i).type == OPDOCK_VALUE_DTYPE && literal_of(subject, call, i) == text(from)) {
       call[i].literal = text(to);
     }
   }
@@ -42,8 +40,8 @@ bool is_all_whole(const Trial& reference) {
     holds = holds && std::ranges::all_of(array.numbers(), is_whole);
   });
   for (size_t i = 0; i < reference.call.size(); ++i) {
-    holds =
-        holds && literal_of(reference.subject, reference.call, i).find('.') == std::string::npos;
+    const std::string literal = literal_of(reference.subject, reference.call, i);
+    holds = holds && (literal.find('.') == std::string::npos || literal.ends_with(".0"));
   }
   return holds;
 }
@@ -57,7 +55,7 @@ bool has_same_inferred_shapes(const Subject& subject, const Call& a, const Call&
 }
 
 void hold_to(const Trial& trial, const Trial& reference, DType coarsest) {
-  if (const auto difference = reference.compare(trial.results, coarsest)) {
+  if (const auto difference = reference.compare_rival(trial.results, coarsest)) {
     const bool is_other = reference.kernel != trial.kernel;
     trial.fail({}, FaultKind::disagreement,
                is_other ? text("it disagrees with the kernel for ", reference.kernel->name)

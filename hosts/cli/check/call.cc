@@ -115,8 +115,9 @@ std::string format_literal(const OpdockValue& value) {
   }
 }
 
-const std::string& literal_of(const Subject& subject, const Call& call, size_t arg) {
-  return call[arg].literal.empty() ? subject.schema.args[arg].default_text : call[arg].literal;
+std::string literal_of(const Subject& subject, const Call& call, size_t arg) {
+  return call[arg].literal.empty() ? format_literal(subject.arg(arg).default_value)
+                                   : call[arg].literal;
 }
 
 int64_t largest_size(const Call& call) { return largest_in(call); }

@@ -26,8 +26,8 @@ Call parse_call(const Subject& subject, std::string_view example);
 std::string format_call(const Subject& subject, const Call& call, int64_t most_values = INT64_MAX);
 
 std::string format_literal(const OpdockValue& value);
-// The attribute's value in this call, be it the default.
-const std::string& literal_of(const Subject& subject, const Call& call, size_t arg);
+// The attribute's value in this call, be it the default. Equal values are spelt alike.
+std::string literal_of(const Subject& subject, const Call& call, size_t arg);
 
 // Calls visit(array, index of the argument or output, item) for each tensor.
 template <class CallOrResults, class Visitor>

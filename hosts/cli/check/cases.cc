@@ -162,7 +162,9 @@ class CaseMaker {
       // Outputs may grow faster than inputs, and an op may refuse odd sizes.
       for (const double share : {1.0, 1.0 / 16, 1.0 / 256}) {
         for (const bool odd : {is_odd, false}) {
-          const Call call = pattern.with_sizes(grown(pattern, factor, target * share, odd));
+          const Sizes sizes = grown(pattern, factor, target * share, odd);
+          if (pattern.largest_size(sizes) > 4 * target) continue;
+          const Call call = pattern.with_sizes(sizes);
           if (is_varied && add(with_some(call, settings), reach, 4 * target)) return;
           if (add(call, reach, 4 * target)) return;
         }

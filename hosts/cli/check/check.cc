@@ -10,6 +10,7 @@
 #include "hosts/cli/check/given_call.h"
 #include "hosts/cli/check/hazards.h"
 #include "hosts/cli/check/investigation.h"
+#include "hosts/cli/usage_error.h"
 #include "hosts/cli/words.h"
 
 namespace opdock::checker {
@@ -44,10 +45,45 @@ PluginFile find_file(const Runtime& runtime, const std::string& path) {
   fail(ErrorCode::bad_plugin, "can't check ", path, ": ", cause);
 }
 
+Stage stage_to_skip(std::string_view name) {
+  const auto* const stage = std::find(stage_names.begin() + 1, stage_names.end(), name);
+  require(stage != stage_names.end(), "can't skip ", name,
+          "; the stages that can be are history, strides, threads, outputs, agreement, gradient "
+          "and sharding");
+  return static_cast<Stage>(stage - stage_names.begin());
+}
+
+std::vector<Stage> flagged_skips(const cli::CheckOptions& options) {
+  std::vector<Stage> stages;
+  try {
+    std::ranges::transform(options.skipped_stages, std::back_inserter(stages), stage_to_skip);
+  } catch (const Error& error) {
+    throw cli::UsageError(error.what());
+  }
+  return stages;
+}
+
+std::vector<Stage> declared_skips(const Subject& subject) {
+  std::vector<Stage> stages;
+  try {
+    for (const std::string& names : subject.properties("skip_check")) {
+      for (core::Scanner scanner(names, "value"); !scanner.at_end(); scanner.take(",")) {
+        stages.push_back(stage_to_skip(scanner.expect_name("a stage")));
+      }
+    }
+  } catch (const Error&) {
+    core::rethrow_about(subject.name + ": skip_check");
+  }
+  return stages;
+}
+
 class PluginCheck {
  public:
   explicit PluginCheck(const cli::CheckOptions& options)
-      : options_(options), runtime_(open(options)), file_(find_file(runtime_, options.file)) {
+      : options_(options),
+        skipped_(flagged_skips(options)),
+        runtime_(open(options)),
+        file_(find_file(runtime_, options.file)) {
     for (const std::string& name : runtime_.op_names()) {
       subjects_.try_emplace(name, runtime_.op(name), file_.path);
     }
@@ -72,6 +108,7 @@ class PluginCheck {
       investigation.run(given_calls(*roots[i]));
       show_progress("");
       std::ranges::copy(investigation.findings(), std::back_inserter(report.findings));
+      std::ranges::copy(investigation.warnings(), std::back_inserter(report.warnings));
       for (const Subject* subject : roots[i]->chain()) {
         if (!subject->is_concerned()) continue;
         const OpReport op = investigation.report_on(*subject);
@@ -79,7 +116,7 @@ class PluginCheck {
           (options_.json ? std::cerr : std::cout) << format_op(op, width) << std::flush;
       }
     }
-    report.warnings = find_hazards(options_.file);
+    std::ranges::copy(find_hazards(options_.file), std::back_inserter(report.warnings));
     add_notes(report);
     return report;
   }
@@ -105,15 +142,15 @@ class PluginCheck {
 
   // By its full name, or without its namespace.
   const Subject& find(const std::string& name) const {
+    // The forward op leads to a backward op that the file has kernels for.
+    const auto exact = subjects_.find(name);
+    if (exact != subjects_.end() && is_worthwhile(exact->second)) return exact->second;
     std::vector<std::string_view> names;
     for (const auto& [full, subject] : subjects_) {
       if (!subject.is_concerned()) continue;
-      if (full == name || full.ends_with('.' + name)) return subject;
+      if (full.ends_with('.' + name)) return subject;
       names.push_back(full);
     }
-    // The forward op leads to a backward op that the file has kernels for.
-    const auto other = subjects_.find(name);
-    if (other != subjects_.end() && is_worthwhile(other->second)) return other->second;
     fail(ErrorCode::not_found, options_.file, " has no op or kernel for ", name,
          core::suggest(name, names));
   }
@@ -156,15 +193,12 @@ class PluginCheck {
     if (options_.plugins.isolated) command += " --isolated";
     if (options_.time_limit != cli::CheckOptions().time_limit)
       command += text(" --timeout ", options_.time_limit);
-    for (const std::string& name : options_.skipped_stages) {
-      const auto stage = std::find(stage_names.begin() + 1, stage_names.end(), name);
-      require(stage != stage_names.end(), "can't skip ", name,
-              "; the stages that can be are history, strides, threads, outputs, agreement, "
-              "gradient and sharding");
-      for (const Subject* subject : root.chain()) {
-        examination.omissions.emplace(subject, static_cast<Stage>(stage - stage_names.begin()));
+    for (const std::string& name : options_.skipped_stages) command += " --skip " + name;
+    for (const Subject* subject : root.chain()) {
+      for (const Stage stage : declared_skips(*subject)) {
+        examination.omissions.emplace(subject, stage);
       }
-      command += " --skip " + name;
+      for (const Stage stage : skipped_) examination.omissions.emplace(subject, stage);
     }
     std::string given;
     for (const std::string& word : assignments_) given += ' ' + shell_quoted(word);
@@ -210,6 +244,7 @@ class PluginCheck {
   }
 
   const cli::CheckOptions& options_;
+  std::vector<Stage> skipped_;
   Runtime runtime_;
   PluginFile file_;
   std::map<std::string, Subject> subjects_;

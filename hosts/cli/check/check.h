@@ -3,7 +3,7 @@
 //
 //   check.cc        finds the plugin's ops, and reports
 //   investigation   for one op and its backward ops: makes cases, shrinks faults, goes on past them
-//   examination     runs the cases in child processes
+//   examination     runs the cases in child processes, each of which makes one walk through them
 //   trial, *_stage  what is asked of one call of one kernel
 //   runner          makes that call, within a guarded_run
 #pragma once

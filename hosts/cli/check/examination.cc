@@ -36,6 +36,7 @@ std::optional<Incident> Examination::run(const std::vector<Case>& given) {
       if (record[0] == "accepted")
         cases[accepted.emplace_back(number(1))].flavour = flavours[number(2)];
       if (record[0] == "gradient") coverage[chain[number(1)]].has_gradient_verdict = true;
+      if (record[0] == "warning") coverage[chain[number(1)]].warnings.emplace(record[2], record[3]);
       if (record[0] == "refused" && pass == Pass::memory)
         coverage[chain[number(1)]].refusal = record[2];
       if (record[0] != "ran") continue;

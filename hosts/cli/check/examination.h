@@ -32,6 +32,7 @@ struct Coverage {
   std::set<const Kernel*> kernels;
   std::string refusal;  // the first
   bool has_gradient_verdict = false;
+  std::map<std::string, std::string> warnings;  // the first of each kind
 };
 
 struct Examination {

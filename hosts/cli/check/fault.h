@@ -58,6 +58,10 @@ constexpr std::array<std::string_view, 22> fault_names{"out-of-bounds-read",
 
 inline std::string_view name_of(FaultKind kind) { return fault_names[static_cast<size_t>(kind)]; }
 
+inline bool is_stray_access(FaultKind kind) {
+  return kind == FaultKind::out_of_bounds_read || kind == FaultKind::out_of_bounds_write;
+}
+
 // A check throws one. It is about the op and kernel that the scene shows.
 struct Fault {
   FaultKind kind;

@@ -110,9 +110,11 @@ Verdict judge(Loss& loss, size_t arg, size_t item, int64_t index, double claim, 
   const bool is_half = loss.epsilon() > 0x1p-23;
   // Even a float64 kernel may well call a function that computes in float32.
   const double tolerance = is_double ? 1e-4 : is_half ? 8 * loss.epsilon() : 5e-4;
-  const std::vector<int> exponents = is_double ? std::vector{-14, -10, -7, -20}
-                                     : is_half ? std::vector{-3, -2, -5}
-                                               : std::vector{-8, -6, -10, -13};
+  std::vector<int> exponents = is_double ? std::vector{-14, -10, -7, -20}
+                               : is_half ? std::vector{-3, -2, -5}
+                                         : std::vector{-8, -6, -10, -13};
+  // An op's features need not grow with its input.
+  if (!is_double && !is_half && unit > 1) exponents.push_back(-13 - std::ilogb(unit));
   Verdict verdict{Verdict::undecided};
   int objections = 0;
   double nearest = INFINITY;
@@ -128,6 +130,8 @@ Verdict judge(Loss& loss, size_t arg, size_t item, int64_t index, double claim, 
     const double allowed = tolerance * std::abs(across) + 2e-5 * loss.largest_weight();
     const double rounding = right.rounding / step;
     if (miss <= allowed + std::min(rounding, allowed)) return {Verdict::right};
+    // From afar, a fine staircase looks like a slope.
+    if (claim == 0 && (right.value == 0 || left.value == 0)) return {Verdict::undecided};
 
     const double from_right = (4 * right.value - at(2).value) / (2 * step);
     const double from_left = (at(-2).value - 4 * left.value) / (2 * step);
@@ -143,16 +147,22 @@ Verdict judge(Loss& loss, size_t arg, size_t item, int64_t index, double claim, 
   return verdict;
 }
 
-// The ends, where loops go wrong, the largest, one that is zero, and some more.
-std::vector<int64_t> sample(const std::vector<double>& gradient, bool is_costly, Random& random) {
+// The ends, where loops go wrong, the largest, one that is zero, and some more. Each costs two runs
+// or more, so a large call gets fewer.
+std::vector<int64_t> sample(const std::vector<double>& gradient, int64_t call_size,
+                            Random& random) {
   const auto count = std::ssize(gradient);
   if (count == 0) return {};
-  if (is_costly) return {random.below(count), count - 1};
   const auto by_size = [](double value) { return std::abs(value); };
-  std::vector<int64_t> indices{
-      0, count - 1, std::ranges::min_element(gradient, {}, by_size) - gradient.begin(),
-      std::ranges::max_element(gradient, {}, by_size) - gradient.begin(), random.below(count)};
-  for (int i = 0; count < 512 && i < 3; ++i) indices.push_back(random.below(count));
+  std::vector<int64_t> indices{count - 1, random.below(count)};
+  if (call_size < 50'000) {
+    indices.push_back(std::ranges::min_element(gradient, {}, by_size) - gradient.begin());
+  }
+  if (call_size < 2'000) {
+    indices.push_back(0);
+    indices.push_back(std::ranges::max_element(gradient, {}, by_size) - gradient.begin());
+  }
+  for (int i = 0; call_size < 512 && i < 3; ++i) indices.push_back(random.below(count));
   std::ranges::sort(indices);
   indices.erase(std::ranges::unique(indices).begin(), indices.end());
   return indices;
@@ -198,7 +208,7 @@ class GradientCheck {
     const auto [low, high] = declared_interval(forward_.subject, forward_.call, arg)
                                  .value_or(Interval{-INFINITY, INFINITY});
     const std::vector<double> claims = gradient.numbers();
-    for (const int64_t index : sample(claims, forward_.is_costly(), random_)) {
+    for (const int64_t index : sample(claims, largest_size(forward_.call), random_)) {
       const double value = input.number(index);
       const double unit = std::min(std::max(std::abs(value), 1.0), high - low);
       if (!(unit > 0) || std::isinf(unit)) continue;
@@ -212,7 +222,9 @@ class GradientCheck {
       Results corrected = backward_.results;
       corrected[output][item] = gradient;
       corrected[output][item].set_number(index, verdict.slope);
-      if (std::isfinite(claims[index]) && !backward_.compare(corrected)) continue;
+      const bool is_excused = std::isfinite(claims[index]) ? !backward_.compare(corrected)
+                                                           : backward_.observations.leaves_range;
+      if (is_excused) continue;
 
       scene().input.assign(text(scene().input.str(), describe_output_gradients()));
       forward_.fail(

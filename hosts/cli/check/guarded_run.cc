@@ -3,7 +3,10 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <ctime>
+
+#include "hosts/cli/check/interleaving.h"
 
 namespace opdock::checker {
 namespace {
@@ -66,18 +69,26 @@ OpdockError* GuardedRun::run(OpdockKernelFn function, void* user, OpdockContext*
     // malloc fills what it hands out with the complement of this byte.
     mallopt(M_PERTURB, conditions_.scratch == Filler::first ? 0xff : 0xb8);
     const double start = thread_seconds();
-    OpdockError* error = function(user, context, shown_args.data(), shown_outputs.data());
-    observations_.seconds = thread_seconds() - start;
+    std::feclearexcept(FE_OVERFLOW | FE_UNDERFLOW);
+    OpdockError* error = nullptr;
+    with_stack_edge([&](char* edge) {
+      schedule_.note_stack(edge);
+      error = function(user, context, shown_args.data(), shown_outputs.data());
+    });
+    observations_.leaves_range = std::fetestexcept(FE_OVERFLOW | FE_UNDERFLOW) != 0;
     mallopt(M_PERTURB, 0);
     context->host = host_;
-    finish();
+    finish();  // which waits for what a kernel has queued on its device
+    observations_.seconds = thread_seconds() - start;
     return error;
   });
 }
 
 Placement& GuardedRun::place(const OpdockTensor& tensor, const Placement::Request& request) {
   GuardedMemory& memory = GuardedMemory::numbered(placements_.size());
-  return placements_.emplace_back(runtime_, memory, tensor, request, conditions_);
+  Placement& placement = placements_.emplace_back(runtime_, memory, tensor, request, conditions_);
+  if (memory.note.is_written()) schedule_.note_written(placement.pages());
+  return placement;
 }
 
 Arrangement GuardedRun::arrangement_of(size_t param) const {

@@ -17,7 +17,8 @@ struct Observations {
   bool has_run = false;  // it does not for outputs that are all empty
   bool uses_scratch = false;
   bool uses_threads = false;
-  double seconds = 0;  // of this thread's time
+  bool leaves_range = false;  // a float has overflowed or underflowed on the way
+  double seconds = 0;         // of this thread's time
 };
 
 // One at a time in a process.

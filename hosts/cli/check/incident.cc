@@ -53,16 +53,18 @@ std::optional<Fault> find_cause(const Conditions& conditions) {
 
 Incident read_incident(Fault fault) {
   const Scene& shown = scene();
-  const bool is_symptom = fault.kind <= FaultKind::out_of_bounds_write ||
+  const Conditions& conditions = shown.conditions;
+  // A piece of a loop that runs over its end is out of bounds however the loop is cut.
+  const bool is_only_cut = conditions.threads > 1 && !conditions.is_concurrent;
+  const bool is_symptom = (is_stray_access(fault.kind) && !is_only_cut) ||
                           fault.kind == FaultKind::crash || fault.kind == FaultKind::hang;
-  if (const std::optional<Fault> cause = find_cause(shown.conditions); cause && is_symptom) {
+  if (const std::optional<Fault> cause = find_cause(conditions); cause && is_symptom) {
     fault.kind = cause->kind;
     fault.message = text(cause->message, ": ", fault.message);
   }
-  if (shown.subject != nullptr)
-    fault.message += describe(shown.conditions, *shown.subject, shown.kernel);
+  if (shown.subject != nullptr) fault.message += describe(conditions, *shown.subject, shown.kernel);
   // An in-place variant has no kernels of its own.
-  const Subject* subject = shown.conditions.is_in_place ? shown.examined : shown.subject;
+  const Subject* subject = conditions.is_in_place ? shown.examined : shown.subject;
   return {fault, shown.examined, shown.stage, subject, shown.kernel, shown.input.str()};
 }
 

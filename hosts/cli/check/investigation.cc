@@ -37,6 +37,19 @@ std::vector<Case> in_all_flavours(const std::vector<Call>& calls) {
   return cases;
 }
 
+// Without a range, the check can't know which indices a kernel trusts its caller to give.
+std::string advise_range(const Subject& subject, const Call& call) {
+  for (size_t arg = 0; arg < call.size(); ++arg) {
+    const Arrays& tensors = call[arg].tensors;
+    if (tensors.empty() || subject.range_of(arg) != nullptr) continue;
+    if (tensors[0].dtype.is_integer() && tensors[0].dtype.bits >= 32) {
+      return text("; if ", subject.arg(arg).name,
+                  " holds indices, refuse those that are not valid or declare its `range`");
+    }
+  }
+  return "";
+}
+
 }  // namespace
 
 Investigation::Investigation(Examination examination, std::string command, std::string given_words)
@@ -85,9 +98,10 @@ std::vector<Case> Investigation::plan() {
         {parse_call(root, record[1]), cases.size() < 4 ? Flavour::mixed : flavour, true});
   }
   // The first cases are the plainest, and so the ones in which a fault of some values shows best.
-  for (size_t i = 0; i < 3 && 4 * i < cases.size(); ++i) {
-    for (size_t flavour = 1; flavour < 4; ++flavour) {
-      cases.insert(cases.begin() + 4 * i + flavour, {cases[4 * i].call, flavours[flavour]});
+  for (size_t i = std::min<size_t>(cases.size(), 3); i-- > 0;) {
+    for (const Flavour flavour :
+         {Flavour::far, Flavour::positive, Flavour::wide, Flavour::coarse}) {
+      cases.insert(cases.begin() + i + 1, {cases[i].call, flavour});
     }
   }
   if (outcome.fault) {
@@ -113,6 +127,9 @@ void Investigation::conclude(const Incident& first, const std::vector<Case>& cas
     return finding.op == blamed.name && finding.fault.kind == incident.fault.kind;
   });
   if (!is_known) {
+    if (is_stray_access(incident.fault.kind)) {
+      incident.fault.message += advise_range(examination_.root, incident.call);
+    }
     findings_.push_back({incident.fault, blamed.name,
                          incident.kernel != nullptr ? incident.kernel->name : "", incident.input,
                          command});
@@ -172,6 +189,8 @@ void Investigation::omit_symptoms(const Incident& incident) {
     for (const Stage stage : stages) examination_.omissions.emplace(of, stage);
   };
   omit(subject, {incident.stage});
+  // Calls that run at the same time get the host's own tensors, with strides where they broadcast.
+  if (incident.stage == Stage::strides) omit(subject, {Stage::threads});
   if (incident.stage <= Stage::history || incident.fault.kind == FaultKind::earlier_call) {
     omit(subject, {Stage::memory});
     for (const Subject* forward : examination_.root.chain()) {
@@ -190,6 +209,16 @@ void Investigation::omit_symptoms(const Incident& incident) {
     if (incident.stage == Stage::agreement && forward->backward == subject)
       omit(forward, {Stage::gradient});
   }
+}
+
+std::vector<Warning> Investigation::warnings() const {
+  std::vector<Warning> all;
+  for (const Subject* subject : examination_.root.chain()) {
+    const auto found = examination_.coverage.find(subject);
+    if (found == examination_.coverage.end()) continue;
+    for (const auto& [kind, message] : found->second.warnings) all.push_back({kind, message});
+  }
+  return all;
 }
 
 std::string Investigation::explain_absence(const Subject& subject) const {
@@ -240,6 +269,9 @@ OpReport Investigation::report_on(const Subject& subject) const {
   if (report.cases == 0 && (could_run || left_out.empty()))
     report.gaps.push_back(explain_absence(subject));
   for (const auto& [reason, names] : left_out) report.gaps.push_back(text(names, ": ", reason));
+  for (const std::string& stages : subject.properties("skip_check")) {
+    report.gaps.push_back(stages + ", by its `skip_check`");
+  }
   const bool is_wanted = !examination_.omissions.contains({&subject, Stage::gradient});
   if (subject.backward != nullptr && report.cases > 0 && is_wanted &&
       !coverage.has_gradient_verdict) {

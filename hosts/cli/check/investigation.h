@@ -19,6 +19,7 @@ class Investigation {
   void run(const std::vector<Call>& given);
 
   const std::vector<Finding>& findings() const { return findings_; }
+  std::vector<Warning> warnings() const;
   // For an op of the chain, once it has run.
   OpReport report_on(const Subject& subject) const;
 

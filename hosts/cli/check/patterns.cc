@@ -11,6 +11,9 @@ namespace {
 using Axis = Pattern::Axis;
 using Term = core::Term;
 
+// Past the arrays of 4, 6 or 8 sizes that kernels keep.
+constexpr int deep_rank = 9;
+
 // The choices that a rule leaves open.
 struct Variant {
   int rank = 2;  // of `...`, and of a tensor that the rule says nothing of
@@ -108,9 +111,13 @@ class PatternMaker {
   Axis named(char family, int64_t number) {
     constexpr int64_t sizes[] = {3, 4, 6, 2, 5, 2, 3};
     const auto [known, is_new] = factors_.try_emplace({family, number}, factors_.size());
-    if (is_new)
-      pattern_.usual.push_back(known->second < std::size(sizes) ? sizes[known->second] : 2);
-    return {{known->second}};
+    const size_t index = known->second;
+    if (is_new && variant_.rank == deep_rank) {
+      pattern_.usual.push_back(index % 2 == 0 ? 2 : 1);
+    } else if (is_new) {
+      pattern_.usual.push_back(index < std::size(sizes) ? sizes[index] : 2);
+    }
+    return {{index}};
   }
 
   const Variant& variant_;
@@ -131,6 +138,7 @@ std::vector<Variant> list_variants(const Subject& subject, Random& random) {
       for (const int rank : {2, 3}) variants.push_back({.rank = rank, .broadcast = tensor});
     }
   }
+  variants.push_back({.rank = deep_rank});
   for (int i = 0; !has_complete_rule(subject) && i < 60; ++i) {
     variants.push_back({.rank = 1 + static_cast<int>(random.below(4)),
                         .absent = i % 4 == 3 ? Variant::all : -1,

@@ -79,8 +79,7 @@ Placement::Placement(const Runtime& runtime, GuardedMemory& memory, const Opdock
     on_device_ = runtime.empty({std::ssize(pages_)}, dtype_of<uint8_t>(), device);
     runtime.copy(on_device_, image());
     base = static_cast<char*>(on_device_.data<void>());
-  } else if (conditions.protects_inputs && note.role != Role::output &&
-             note.role != Role::scratch) {
+  } else if (conditions.protects_inputs && !note.is_written()) {
     memory.protect(note.role == Role::input);
   }
   shown_.data = base + offset + first_ * element_size;

@@ -35,6 +35,8 @@ class Placement {
   // What the kernel gets in place of the original.
   const OpdockTensor& shown() const { return shown_; }
   const OpdockTensor& original() const { return original_; }
+  // The CPU's pages that hold it.
+  Span<char> pages() const { return pages_; }
 
   // After the run: brings back what the kernel wrote, and finds what it should not have.
   std::optional<Fault> finish();

@@ -7,6 +7,7 @@
 #include <boost/json/value.hpp>
 
 #include "hosts/cli/json_string.h"
+#include "hosts/cli/printable.h"
 
 namespace opdock::checker {
 namespace {
@@ -61,7 +62,7 @@ std::string format_op(const OpReport& op, size_t name_width) {
                  op.kernels > 0 ? ", " + count_of(op.kernels, "kernel") : "");
   }
   for (const std::string& gap : op.gaps) line += "\n               not checked: " + gap;
-  return line + '\n';
+  return cli::printable_lines(line + '\n');
 }
 
 std::string format_conclusion(const Report& report) {
@@ -73,9 +74,9 @@ std::string format_conclusion(const Report& report) {
   const auto count = [&](Status status) {
     return std::ranges::count(report.ops, status, &OpReport::status);
   };
-  return text(result, '\n', count_of(report.ops.size(), "op"), ": ", count(Status::passed),
-              " passed, ", count(Status::failed), " failed, ", count(Status::not_checked),
-              " not checked (seed ", report.seed, ")\n");
+  return text(cli::printable_lines(result), '\n', count_of(report.ops.size(), "op"), ": ",
+              count(Status::passed), " passed, ", count(Status::failed), " failed, ",
+              count(Status::not_checked), " not checked (seed ", report.seed, ")\n");
 }
 
 std::string format_json(const Report& report) {

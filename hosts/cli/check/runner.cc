@@ -56,6 +56,7 @@ Results Runner::run(const Subject& subject, const Kernel* kernel, const Conditio
   }
   if (guarded.fault()) throw Fault(*guarded.fault());
   observations_ = guarded.observations();
+  has_left_range_ |= observations_.leaves_range;
   return results;
 }
 

@@ -27,6 +27,9 @@ class Runner {
               const Invoke& invoke);
   // Of the latest run.
   const Observations& observations() const { return observations_; }
+  // Whether a float has overflowed or underflowed in any run since start_case().
+  bool has_left_range() const { return has_left_range_; }
+  void start_case() { has_left_range_ = false; }
 
   // Makes all calls at the same time, on the host's own memory. One that fails has no results.
   std::vector<Results> run_together(const Subject& subject, const Kernel& kernel,
@@ -51,6 +54,7 @@ class Runner {
   const Runtime& runtime_;
   Wrapper wrapper_;
   Observations observations_;
+  bool has_left_range_ = false;
   std::map<const Kernel*, const OpdockOp*> selected_;
   std::map<std::string, std::vector<const Kernel*>> fitting_;
   std::map<int32_t, std::string> device_problems_;

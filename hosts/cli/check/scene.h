@@ -34,6 +34,8 @@ struct BufferNote {
   uintptr_t begin = 0;
   uintptr_t end = 0;
   size_t element_size = 1;
+
+  bool is_written() const { return role == Role::output || role == Role::scratch; }
 };
 
 // A finding lists the elements of tensors with at most so many.

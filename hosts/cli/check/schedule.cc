@@ -9,9 +9,9 @@
 #include <csignal>
 #include <ctime>
 #include <numeric>
-#include <thread>
 #include <utility>
-#include <vector>
+
+#include "hosts/cli/check/interleaving.h"
 
 namespace opdock::checker {
 namespace {
@@ -98,10 +98,12 @@ OpdockError* Schedule::run(int64_t count, int64_t grain, OpdockLoopFn body, void
     }
   };
   if (is_concurrent) {
+    const size_t taken = take_in_pairs(order.size(), take);
     Scramble scramble(threads_);
     run_on_threads(threads_, [&](int worker) {
       scramble.join([&] {
-        for (size_t turn = worker; turn < order.size(); turn += threads_) take(turn, worker);
+        for (size_t turn = taken + worker; turn < order.size(); turn += threads_)
+          take(turn, worker);
       });
     });
   } else {
@@ -110,6 +112,24 @@ OpdockError* Schedule::run(int64_t count, int64_t grain, OpdockLoopFn body, void
     }
   }
   return first_error;
+}
+
+size_t Schedule::take_in_pairs(size_t turns, const Take& take) const {
+  size_t turn = 0;
+  with_stack_edge([&](char* edge) {
+    std::vector<Span<char>> places = written_;
+    // A loop that the kernel starts from a thread of its own is on another stack.
+    if (std::this_thread::get_id() == kernel_thread_) {
+      places.emplace(places.begin(), edge, static_cast<size_t>(stack_edge_ - edge));
+    }
+    // Several pairs for each, as a piece may write only for some values.
+    const size_t end = std::min<size_t>({turns / 2, 4 * places.size(), 32}) * 2;
+    for (bool is_free = true; is_free && turn < end; turn += 2) {
+      is_free = interleave(
+          places[turn / 2 % places.size()], [&] { take(turn, 0); }, [&] { take(turn + 1, 1); });
+    }
+  });
+  return turn;
 }
 
 bool is_in_loop_body() { return is_in_body; }

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <opdock/abi.h>
+#include <opdock/span.h>
 
 #include <atomic>
 #include <functional>
+#include <thread>
+#include <vector>
 
 #include "hosts/cli/check/conditions.h"
 #include "hosts/cli/check/random.h"
@@ -19,12 +22,26 @@ class Schedule {
         concurrent_loops_(conditions.is_concurrent ? 8 : 0),
         random_{conditions.schedule} {}
 
+  // What a loop's pieces may race for: the kernel's stack frames, which lie below `edge`, and the
+  // pages of its outputs and scratch memory.
+  void note_stack(char* edge) { stack_edge_ = edge; }
+  void note_written(Span<char> pages) { written_.push_back(pages); }
+
   OpdockError* run(int64_t count, int64_t grain, OpdockLoopFn body, void* user);
 
   // Whether a loop had enough items for two threads.
   bool could_share() const { return could_share_; }
 
  private:
+  using Take = std::function<void(size_t turn, int worker)>;
+
+  // Takes the first turns in pairs, each around a write to one of the shared places. Gives how
+  // many.
+  size_t take_in_pairs(size_t turns, const Take& take) const;
+
+  std::thread::id kernel_thread_ = std::this_thread::get_id();
+  char* stack_edge_ = nullptr;
+  std::vector<Span<char>> written_;
   int threads_;
   int concurrent_loops_;  // threads are slow to start, so only a kernel's first loops get them
   Random random_;

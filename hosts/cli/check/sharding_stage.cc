@@ -229,11 +229,7 @@ class ShardingCheck {
 }  // namespace
 
 void check_sharding(const Trial& trial) {
-  bool makes_rows = false;  // which can only be replicated
-  for_each_array(trial.results,
-                 [&](const Array& array, size_t, size_t) { makes_rows |= array.rows.has_value(); });
-  if (trial.subject.is_pure() && trial.observations.has_run && !makes_rows)
-    ShardingCheck(trial).run();
+  if (trial.subject.is_pure() && trial.observations.has_run) ShardingCheck(trial).run();
 }
 
 }  // namespace opdock::checker

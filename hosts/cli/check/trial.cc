@@ -15,21 +15,10 @@ double allowed_error(double epsilon, int64_t terms) {
   return single + 2 * std::min(epsilon, 0x1p-23) * std::sqrt(terms);
 }
 
-// An op that reads no element, and writes bytes whatever its inputs hold, is a report on the
-// kernel: on its plan, say, which may well go by the number of threads.
-bool is_report(const Subject& subject) {
-  const auto is_read = [](const OpdockArgInfo* arg) {
-    return arg->type == OPDOCK_VALUE_TENSOR && !cli::has_flag(*arg, OPDOCK_ARG_NO_DATA);
-  };
-  const std::vector<std::string> dtypes = subject.properties("out_dtype");
-  return subject.info->output_count == 1 && !dtypes.empty() && dtypes[0].ends_with("uint8") &&
-         std::ranges::none_of(cli::args_of(*subject.info), is_read);
-}
-
 class Comparison {
  public:
-  Comparison(const Trial& trial, const Results& other, DType coarsest)
-      : trial_(trial), other_(other) {
+  Comparison(const Trial& trial, const Results& other, DType coarsest, bool minds_nan)
+      : trial_(trial), other_(other), minds_nan_(minds_nan) {
     double epsilon = epsilon_of(coarsest);
     int64_t terms = largest_size(trial.call) / std::max<int64_t>(largest_size(trial.results), 1);
     const auto note = [&](const Array& array, size_t, size_t) {
@@ -74,13 +63,50 @@ class Comparison {
     const double floor = error * (root_mean_square(wanted) + 0.1);
     std::vector<double> sway;
     for (size_t i = 0; i < wanted.size(); ++i) {
+      if (std::isnan(wanted[i]) && std::isfinite(got[i]) && is_surely_nan(index, item, i)) {
+        return Difference{quote(name, expected, i), quote(name, actual, i)};
+      }
       const double excess = std::abs(got[i] - wanted[i]) - error * std::abs(wanted[i]) - floor;
       if (excess <= 0 || !std::isfinite(wanted[i]) || !can_hold(actual.dtype, wanted[i])) continue;
+      if (is_lost_to_range(got[i])) continue;
+      if (excess <= error * inputs().largest / 32) continue;  // as in log(exp(x)) - x
       if (sway.empty()) sway = find_sway(index, item, wanted);
       if (excess <= 4 * sway[i] || std::isinf(sway[i])) continue;
       return Difference{quote(name, expected, i), quote(name, actual, i)};
     }
     return std::nullopt;
+  }
+
+  // What a product or an exponential leaves of a number when it passes the end of its dtype.
+  bool is_lost_to_range(double value) const {
+    return (value == 0 || !std::isfinite(value)) && trial_.runner.has_left_range();
+  }
+
+  // Whether the number is NaN by the kernel's own formula, and not by its inputs or by rounding.
+  bool is_surely_nan(size_t index, size_t item, int64_t i) {
+    minds_nan_ = minds_nan_ && !trial_.runner.has_left_range() && inputs().are_finite;
+    return minds_nan_ && std::ranges::all_of(shaken(), [&](const Results& results) {
+             const Array& array = results[index][item];
+             return !array.rows && i < array.number_count() && std::isnan(array.number(i));
+           });
+  }
+
+  struct Inputs {
+    double largest = 0;  // of the finite floats
+    bool are_finite = true;
+  };
+
+  const Inputs& inputs() {
+    if (inputs_) return *inputs_;
+    Inputs& found = inputs_.emplace();
+    for_each_array(trial_.call, [&](const Array& array, size_t, size_t) {
+      if (!is_inexact(array.dtype)) return;
+      for (const double value : array.numbers()) {
+        found.are_finite &= std::isfinite(value);
+        if (std::isfinite(value)) found.largest = std::max(found.largest, std::abs(value));
+      }
+    });
+    return found;
   }
 
   static double root_mean_square(const std::vector<double>& values) {
@@ -134,7 +160,9 @@ class Comparison {
 
   const Trial& trial_;
   const Results& other_;
+  bool minds_nan_;
   double error_;
+  std::optional<Inputs> inputs_;
   uint64_t shakes_ = 0;
   std::vector<Results> shaken_;
 };
@@ -151,9 +179,12 @@ Trial::Trial(Runner& runner, const Subject& subject, const Kernel* kernel, const
       results(runner.run(subject, kernel, call)),
       observations(runner.observations()) {}
 
-std::optional<Difference> Trial::compare(const Results& other, DType coarsest) const {
-  if (other == results || is_report(subject)) return std::nullopt;
-  return Comparison(*this, other, coarsest).find();
+std::optional<Difference> Trial::compare(const Results& other) const {
+  return other == results ? std::nullopt : Comparison(*this, other, {}, false).find();
+}
+
+std::optional<Difference> Trial::compare_rival(const Results& other, DType coarsest) const {
+  return other == results ? std::nullopt : Comparison(*this, other, coarsest, true).find();
 }
 
 void Trial::expect_same(const Conditions& conditions, FaultKind kind,

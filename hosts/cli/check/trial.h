@@ -25,8 +25,11 @@ struct Trial {
   Results rerun(const Call& other) const { return runner.run(subject, kernel, other); }
 
   // Where other results differ from these by more than rounding explains. How much that is, it
-  // finds by shaking the inputs. `coarsest` is a dtype that was used on the way to them.
-  std::optional<Difference> compare(const Results& other, DType coarsest = {}) const;
+  // finds by shaking the inputs.
+  std::optional<Difference> compare(const Results& other) const;
+  // The same for another kernel's, which must also be NaN where these are. `coarsest` is a dtype
+  // that was used on the way to them.
+  std::optional<Difference> compare_rival(const Results& other, DType coarsest) const;
 
   // Runs it again, and throws a fault of that kind unless the results are the same.
   void expect_same(const Conditions& conditions, FaultKind kind, const std::string& message) const;

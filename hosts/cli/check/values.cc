@@ -11,7 +11,8 @@ namespace {
 Interval usual_interval(Flavour flavour, DType dtype, int64_t shortest_axis) {
   if (dtype.is_bool()) return {0, 1};
   if (flavour == Flavour::positive) return dtype.is_integer() ? Interval{1, 2} : Interval{0.1, 0.9};
-  if (flavour == Flavour::indices && dtype.is_integer()) {
+  if (flavour == Flavour::far && is_inexact(dtype)) return {-64, 64};
+  if ((flavour == Flavour::indices || flavour == Flavour::far) && dtype.is_integer()) {
     return {0, static_cast<double>(std::min<int64_t>(shortest_axis, 100) - 1)};
   }
   const double reach = flavour == Flavour::wide ? 8 : flavour == Flavour::coarse ? 2 : 3;
@@ -35,14 +36,19 @@ void fill(Array& array, Interval interval, bool is_coarse, Random random) {
   std::vector<double> values(array.number_count());
   require(low <= high || values.empty(), "a range is empty");
 
-  // Three decimals are easy to read, and still leave few ties.
+  // Three decimals are easy to read, and leave few ties in a small tensor. In a large one they
+  // would put many elements right on a threshold such as 0.6, which each dtype rounds its own way.
+  constexpr size_t most_rounded = 1000;
   const double scale = is_coarse ? 2 : std::pow(10, 3 - std::floor(std::log10(high - low + 1e-30)));
   const double steps = is_inexact(array.dtype) ? scale : 1;
   const double first = std::ceil(low * steps);
   const double count = std::floor(high * steps) - first + 1;
-  for (double& value : values) {
-    const auto step = static_cast<int64_t>(random.fraction() * std::min(count, 0x1p62));
-    value = count < 1 ? low : (first + static_cast<double>(step)) / steps;
+  const bool may_be_finer = is_inexact(array.dtype) && !is_coarse;
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double fraction = random.fraction();
+    const auto step = static_cast<int64_t>(fraction * std::min(count, 0x1p62));
+    values[i] = count < 1 ? low : (first + static_cast<double>(step)) / steps;
+    if (may_be_finer && i >= most_rounded) values[i] = low + fraction * (high - low);
   }
   array.set_numbers(values);
 }

@@ -16,10 +16,11 @@ enum class Flavour {
   wide,      // large enough to saturate and clip
   positive,  // below 1, for roots, logarithms and probabilities
   indices,   // integers that are valid on any axis of any tensor
+  far,       // those, and floats past the thresholds at which a kernel changes its formula
 };
 
-constexpr std::array flavours{Flavour::mixed, Flavour::coarse, Flavour::wide, Flavour::positive,
-                              Flavour::indices};
+constexpr std::array flavours{Flavour::mixed,    Flavour::coarse,  Flavour::wide,
+                              Flavour::positive, Flavour::indices, Flavour::far};
 
 struct Interval {
   double low;

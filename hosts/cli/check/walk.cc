@@ -28,12 +28,14 @@ class Stopwatch {
   int64_t limit_ = INT64_MAX;
 };
 
-bool is_finite(const Results& results) {
-  bool holds = true;
-  for_each_array(results, [&](const Array& array, size_t, size_t) {
-    for (const double value : array.numbers()) holds &= std::isfinite(value);
+// Tells calls apart by their values. Those of a backward op differ from one process to the next if
+// its forward op draws random numbers.
+size_t digest(const Call& call) {
+  size_t sum = 0;
+  for_each_array(call, [&](const Array& array, size_t, size_t) {
+    sum = 31 * sum + std::hash<std::string_view>()({array.bytes.data(), array.bytes.size()});
   });
-  return holds;
+  return sum;
 }
 
 class Walk {
@@ -100,7 +102,7 @@ class Walk {
       if (type == OPDOCK_VALUE_TENSOR || type == OPDOCK_VALUE_DTYPE) continue;
       const std::string own = literal_of(root, call, arg);
       const auto found = std::ranges::find_if(cases, [&](const Case& other) {
-        const std::string& literal = literal_of(root, other.call, arg);
+        const std::string literal = literal_of(root, other.call, arg);
         return literal != own && literal != literal_of(root, cases[0].call, arg);
       });
       if (found != cases.end()) {
@@ -122,9 +124,11 @@ class Walk {
   }
 
   bool start(const Call& call, Flavour flavour, uint64_t seed) {
-    // Sums of wide values overflow the 16-bit floats on their way.
+    // Sums of large values overflow the 16-bit floats on their way, or lose all their digits.
     for_each_array(call, [&](const Array& array, size_t, size_t) {
-      if (flavour == Flavour::wide && array.dtype == dtype_of<Float16>()) flavour = Flavour::mixed;
+      const bool is_too_large = (flavour == Flavour::wide && array.dtype == dtype_of<Float16>()) ||
+                                (flavour == Flavour::far && epsilon_of(array.dtype) > 0x1p-23);
+      if (is_too_large) flavour = Flavour::mixed;
     });
     Call filled;
     try {
@@ -132,7 +136,7 @@ class Walk {
     } catch (const Error& error) {
       return refuse(0, error.what());
     }
-    is_defined_ = true;
+    runner_.start_case();
     return visit(0, std::move(filled));
   }
 
@@ -156,14 +160,16 @@ class Walk {
       try {
         trial.emplace(runner_, subject, kernel, call, examination_.seed);
       } catch (const Error& error) {
-        if (kernel != nullptr && kernel->is_own) check_refusal(subject, kernel, call, error);
+        if (kernel != nullptr && kernel->is_own) {
+          check_refusal(subject, kernel, call, error);
+          if (pass_ == Pass::memory) warn_of_refusal(level, call, error);
+        }
         refuse(level, error.what());
         continue;
       }
       if (kernel != nullptr ? kernel->is_own : subject.is_own) examine(level, *trial);
       if (!results) results = std::move(trial->results);
     }
-    if (results && pass_ == Pass::results && size_ < most_small) is_defined_ &= is_finite(*results);
     const bool goes_on =
         std::any_of(chain_.begin() + level + 1, chain_.end(), std::mem_fn(&Subject::is_concerned));
     if (results && goes_on)
@@ -206,9 +212,21 @@ class Walk {
                 "a result", error.what()};
   }
 
+  void warn_of_refusal(size_t level, const Call& call, const Error& error) {
+    const auto warn = [&](const char* kind, const char* remark) {
+      if (!told_.insert({kind, text(level)}).second) return;
+      send({"warning", text(level), kind,
+            text(error.what(), " (for ", format_call(*chain_[level], call, 0), "); ", remark)});
+    };
+    if (error.code() == ErrorCode::failed) {
+      warn("exception", "if it means to refuse the call, use opdock::require");
+    } else if (level > 0 && error.code() != ErrorCode::unimplemented) {
+      warn("refused-gradient", "but its forward op serves that call");
+    }
+  }
+
   void examine(size_t level, const Trial& trial) {
     const std::string kernel = trial.kernel != nullptr ? text(trial.kernel->index) : "";
-    const std::string key = text(place_, ' ', level, ' ', kernel);
     // A refusal of the changed arguments that a stage tries ends only that stage.
     const auto run_stage = [&](Stage stage, const auto& check) {
       try {
@@ -223,9 +241,9 @@ class Walk {
       if (shaped_[{level, std::min<int64_t>(size_, 2)}]++ < 24)
         run_stage(Stage::memory, check_shapes);
       if (trial.observations.has_run) send({"ran", text(level), kernel, text(place_)});
-      if (trial.subject.is_pure()) remember(key, trial.results);
+      if (trial.subject.is_pure()) remember(trial);
     } else if (pass_ == Pass::history) {
-      if (!is_decoy_) run_stage(Stage::history, [&](const Trial&) { recall(key, trial); });
+      if (!is_decoy_) run_stage(Stage::history, [&](const Trial&) { recall(trial); });
     } else if (size_ > most_varied && !examination_.is_thorough) {
       run_stage(Stage::threads, [&](const Trial&) { check_threads(trial, 0); });
       run_stage(Stage::agreement, check_agreement);
@@ -236,24 +254,30 @@ class Walk {
       run_stage(Stage::outputs, check_outputs);
       run_stage(Stage::agreement, check_agreement);
       run_stage(Stage::gradient, [&](const Trial&) {
-        if (trial.subject.backward != nullptr && is_defined_ && check_gradient(trial))
+        if (trial.subject.backward != nullptr && check_gradient(trial))
           tell_once({"gradient", text(level)});
       });
       if (size_ < most_small) run_stage(Stage::sharding, check_sharding);
     }
   }
 
-  void remember(const std::string& key, const Results& results) const {
+  std::string key_of(const Trial& trial) const {
+    return text(place_, ' ', trial.subject.name, ' ',
+                trial.kernel != nullptr ? trial.kernel->index : 0, ' ', digest(trial.call));
+  }
+
+  void remember(const Trial& trial) const {
+    const Results& results = trial.results;
     if (size_ > most_remembered || largest_size(results) > most_remembered) return;
-    Record record{"result", key};
+    Record record{"result", key_of(trial)};
     for_each_array(results, [&](const Array& array, size_t, size_t) {
       record.emplace_back(array.bytes.begin(), array.bytes.end());
     });
     send(record);
   }
 
-  void recall(const std::string& key, const Trial& trial) const {
-    const auto memory = memories_.find(key);
+  void recall(const Trial& trial) const {
+    const auto memory = memories_.find(key_of(trial));
     if (memory == memories_.end()) return;
     Results earlier = trial.results;
     auto bytes = memory->second.begin() + 2;
@@ -283,7 +307,6 @@ class Walk {
   size_t place_ = 0;
   int64_t size_ = 0;
   bool is_decoy_ = false;
-  bool is_defined_ = true;  // where an op gives NaN, its backward op has no gradient to get right
 };
 
 }  // namespace

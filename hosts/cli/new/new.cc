@@ -3,7 +3,6 @@
 #include <opdock/error.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -26,10 +25,14 @@ std::string plugin_name(const fs::path& directory) {
           "can't name a plugin '", name,
           "'; a name starts with a letter, and has only ASCII letters, digits, and _ or - between "
           "them");
-  constexpr std::array<std::string_view, 7> taken{"all",    "clean",   "help", "install",
-                                                  "opdock", "package", "test"};
-  require(std::ranges::count(taken, name) == 0, "can't name a plugin '", name,
-          "', as CMake or pip has another use for that name; try ", name, "_ops");
+  const auto refuse = [&](std::initializer_list<std::string_view> names, const char* reason) {
+    require(std::ranges::count(names, name) == 0, "can't name a plugin '", name, "', as ", reason,
+            "; try ", name, "_ops");
+  };
+  refuse({"all", "clean", "help", "install", "opdock", "package", "preinstall", "test"},
+         "CMake or pip has another use for that name");
+  refuse({"collective", "compat", "cpu", "cuda", "standard"},
+         "it would take the place of opdock's own plugin of that name");
   return name;
 }
 

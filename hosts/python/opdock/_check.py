@@ -14,7 +14,7 @@ from opdock._errors import Error
 from opdock._installation import PREFIX
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     """A fault, such as "out-of-bounds-read", with a small input that shows it."""
 
@@ -35,7 +35,7 @@ class Finding:
         return "\n".join([f"{self.op}: {self.fault}: {self.message}", *lines])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CheckReport:
     """What `check` has found."""
 

@@ -1,4 +1,4 @@
-"""`opdock new`. tests/docs/test_writing_an_op.py builds and installs the plain project."""
+"""`opdock new`. The test of docs/writing-an-op.md builds and installs the plain project."""
 
 import json
 import os
@@ -43,6 +43,7 @@ def test_a_project_has_only_the_parts_that_were_asked_for(cli, tmp_path, flags):
         ("2d", "a name starts with a letter"),
         ('a"b', "a name starts with a letter"),
         ("test", "try test_ops"),
+        ("standard", "it would take the place of opdock's own plugin"),
         ("taken/file/ops", "can't create taken/file/ops"),
     ],
 )

@@ -1,4 +1,5 @@
-opdock_add_plugin(faulty SOURCES faulty.cc)
+opdock_add_plugin(faulty SOURCES
+  faulty/device.cc faulty/faulty.cc faulty/gradients.cc faulty/vectors.cc)
 opdock_add_plugin(tricky SOURCES tricky.cc)
 target_compile_options(faulty PRIVATE -O1 -w)
 target_compile_options(tricky PRIVATE -O1)

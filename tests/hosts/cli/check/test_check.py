@@ -120,8 +120,37 @@ def test_the_users_files_are_the_input(check, faulty, tmp_path):
     assert finding["input"] == "x=float32[2] {1, 0}"
 
 
-def test_a_stage_can_be_skipped(check, faulty):
+def test_a_stage_can_be_skipped(check, cli, faulty):
+    assert "can't skip memory" in cli("check", faulty, "--skip", "memory", status=2).stderr
     assert check(faulty, "one_percent_off", "--skip", "gradient")["status"] == "passed"
+
+
+def test_an_op_can_declare_the_stages_that_do_not_apply_to_it(check, faulty):
+    op, _ = check(faulty, "estimates")["ops"]
+    assert op["not_checked"] == ["gradient, sharding, by its `skip_check`"]
+
+
+def test_a_devices_kernel_is_held_to_the_cpus(check, faulty, findings):
+    assert check(faulty, "device_is_right")["ops"][0]["kernels"] == 2
+    finding = finding_of(findings, "device_is_inexact")
+    assert finding["kernel"] == "device12 float32"
+    assert finding["message"] == "it disagrees with the kernel for cpu float32"
+
+
+def test_a_stray_access_by_an_index_says_what_to_declare(findings):
+    assert "if index holds indices" in finding_of(findings, "trusts_its_indices")["message"]
+
+
+@pytest.mark.parametrize(
+    ("op", "kind", "part"),
+    [
+        ("throws_if_long", "exception", "faulty.throws_if_long: vector"),
+        ("differentiates_only_matrices", "refused-gradient", "x must be a matrix (for x=float32["),
+    ],
+)
+def test_a_doubtful_refusal_is_a_warning(check, faulty, op, kind, part):
+    (warning,) = (each for each in check(faulty, op)["warnings"] if each["warning"] == kind)
+    assert part in warning["message"]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +161,7 @@ def test_a_stage_can_be_skipped(check, faulty):
         (["exits", "--case", "y=float32[2]"], "faulty.exits: --case: y is not an argument"),
         (["exits", "--case", "x=float32[2] {1}"], "x: float32[2] holds 2 numbers, not 1"),
         (["exits", "--case", "x=float32[2] lod {0, 3}"], "[0, 3] must rise from 0 to 2"),
-        (["exits", "--skip", "memory"], "can't skip memory"),
+        (["skips_the_unknown"], "faulty.skips_the_unknown: skip_check: can't skip gradients"),
     ],
 )
 def test_wrong_arguments_get_their_cause(cli, faulty, arguments, message):
@@ -184,4 +213,5 @@ def test_the_python_function_returns_the_report_of_a_pass(faulty):
 
 def test_correct_ops_raise_no_alarm(check, tricky):
     report = check(tricky)
-    assert [op for op in report["ops"] if op["not_checked"]] == []
+    gaps = {op["name"]: op["not_checked"] for op in report["ops"] if op["not_checked"]}
+    assert gaps == {"tricky.dropout": ["its gradient, as it is effectful"]}

@@ -1,34 +1,93 @@
-"""Everything that we ship passes its check."""
+"""Everything that we ship passes its check, with twenty seeds."""
 
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import opdock
 
-
-def test_each_installed_plugin_passes(stage):
-    plugins = set((stage / "lib/opdock/plugins").glob("*.so"))
-    assert {"standard", "cpu"} <= {plugin.stem for plugin in plugins}
-    for plugin in sorted(plugins - {stage / "lib/opdock/plugins/cuda.so"}):
-        assert opdock.check(plugin).warnings == []
+# Over how many seeds a plugin's ops are shared out, unless pytest gets --every-seed.
+SHARES = {"standard": 7, "cpu": 7, "compat": 3, "collective": 4}
 
 
-@pytest.mark.parametrize(("name", "seeds"), [("plain_c", 20), ("rms_norm", 2), ("tour", 1)])
-def test_a_sample_passes(stage, name, seeds):
-    for seed in range(seeds):
-        report = opdock.check(stage.parent / f"tests/samples/sample_{name}.so", seed=seed)
-        assert report.warnings == []
+@pytest.fixture(scope="module")
+def plugins(stage):
+    return stage / "lib/opdock/plugins"
 
 
-def test_the_plugin_of_the_readme_passes_with_twenty_seeds(build_plugin, root):
-    plugin = build_plugin(root / "samples/scale_rows/scale_rows.cc")
-    for seed in range(20):
-        assert opdock.check(plugin, seed=seed).not_checked == []
+def check_with_each_seed(plugin, ops=(), share=1):
+    def check(seed):
+        return opdock.check(plugin, *ops[seed % share :: share], seed=seed)
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        reports = list(pool.map(check, range(20)))
+    assert [warning for report in reports for warning in report.warnings] == []
+    return reports
 
 
-def test_kernels_for_an_absent_device_are_reported_with_the_reason(cli, stage):
-    plugin = stage / "lib/opdock/plugins/cuda.so"
+def first_ops(cli, plugin):
+    """Those that the plugin has a part in, without those that are checked along with another."""
+    ops = json.loads(cli("list", "--json").stdout)
+    files = {op["name"]: [op["file"], *(kernel["file"] for kernel in op["kernels"])] for op in ops}
+    followers = {op["backward"] for op in ops} | {f"{name}_" for name in files}
+    own = [name for name in files if any(map(plugin.samefile, files[name]))]
+    return [name for name in own if name not in followers], set(own)
+
+
+def test_no_installed_plugin_is_left_out(plugins):
+    assert {path.stem for path in plugins.glob("*.so")} - {"cuda"} <= SHARES.keys()
+
+
+@pytest.mark.parametrize("name", SHARES)
+def test_an_installed_plugin_passes(cli, plugins, name, request):
+    plugin = plugins / f"{name}.so"
+    ops, all_ops = first_ops(cli, plugin)
+    share = 1 if request.config.getoption("--every-seed", False) else SHARES[name]
+    reports = check_with_each_seed(plugin, ops, share)
+    assert {op for report in reports for op in report.statuses} >= all_ops
+
+
+@pytest.fixture(params=["plain_c", "rms_norm", "tour", "tour/shapes", "scale_rows", "op_library"])
+def sample(request, cli, build_plugin, root, stage, tmp_path):
+    name, samples = request.param, root / "samples"
+    if name == "op_library":
+        cli("gen", samples / name / "audio.yaml", "-o", tmp_path)
+        entry = tmp_path / "audio_plugin.cc"
+        return build_plugin(samples / name / "kernels.cc", entry, f"-I{tmp_path}")
+    sources = {"tour/shapes": "tour/shapes.cc", "scale_rows": "scale_rows/scale_rows.cc"}
+    if name in sources:
+        return build_plugin(samples / sources[name])
+    return stage.parent / f"tests/samples/sample_{name}.so"
+
+
+def test_a_sample_passes(sample):
+    for report in check_with_each_seed(sample):
+        assert [gap for gap in report.not_checked if "cuda" not in gap] == []
+
+
+@pytest.mark.parametrize(
+    ("plugin", "op", "case"),
+    [
+        ("cuda", "softmax", "x=float32[3, 37], axis=-1"),
+        ("cuda", "add", "x=float16[5, 7], y=float16[7]"),
+        ("cuda", "matmul", "x=float32[5, 9], y=float32[9, 3]"),
+        ("rms_norm", "rms_norm", "x=float32[3, 37], weight=float32[37]"),
+    ],
+)
+def test_kernels_on_the_emulated_gpu_agree_with_the_cpus(cli, stage, plugin, op, case):
+    folder = stage.parent / "emulated/plugins"
+    if not (folder / "cuda.so").exists():
+        pytest.skip("the emulated GPU is not built")
+    printed = cli("check", folder / f"{plugin}.so", op, "--case", case, "-p", folder, "--json")
+    reports = json.loads(printed.stdout)["ops"]
+    assert [report["not_checked"] for report in reports] == [[]] * len(reports)
+    assert reports[0]["kernels"] == (1 if plugin == "cuda" else 2)
+
+
+def test_kernels_for_an_absent_device_are_reported_with_the_reason(cli, plugins):
+    plugin = plugins / "cuda.so"
     if not plugin.exists():
         pytest.skip("the cuda plugin is not built")
     printed = cli("check", plugin, "relu", "--json", status=3, env={"CUDA_VISIBLE_DEVICES": ""})

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <mutex>
 #include <numeric>
 #include <random>
@@ -26,6 +27,10 @@ struct Staircase {
   static auto value(auto x) { return std::floor(x * decltype(x)(10) / 3); }
   static auto slope(auto /*x*/) { return 0.0; }
 };
+struct FineStaircase {
+  static auto value(auto x) { return std::round(x * 1000) / 1000; }
+  static auto slope(auto /*x*/) { return 0.0; }
+};
 struct Reciprocal {
   static auto value(auto x) { return 1 / x; }
   static auto slope(auto x) { return -1 / (x * x); }
@@ -44,6 +49,10 @@ struct Gelu {
     return (1 + std::erf(x * decltype(x)(M_SQRT1_2))) / 2 +
            x * std::exp(-x * x / 2) * M_2_SQRTPI * M_SQRT1_2 / 2;
   }
+};
+struct Cancelling {
+  static auto value(auto x) { return std::log(1 + std::exp(2 * x)) / 2 - x; }
+  static auto slope(auto x) { return std::exp(2 * x) / (1 + std::exp(2 * x)) - 1; }
 };
 struct TanhInFloat {
   static float value(float x) { return std::tanh(x); }
@@ -104,6 +113,34 @@ void sum_grad(Context& /*ctx*/, In<T> /*x*/, In<T> dy, Out<T> dx) {
   std::fill_n(dx.data(), dx.numel(), *dy.data());
 }
 
+// Its first write to shared memory comes while it holds a lock.
+void count_positives(Context& ctx, In<float> x, Out<int64_t> out) {
+  static std::mutex mutex;
+  int64_t count = 0;
+  ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end) {
+    const auto part =
+        std::count_if(x.data() + begin, x.data() + end, [](float y) { return y > 0; });
+    const std::scoped_lock lock(mutex);
+    count += part;
+  });
+  *out.data() = count;
+}
+
+// ---- Overflow, and thresholds that each dtype rounds its own way
+
+template <class T>
+void running_product(Context& /*ctx*/, In<T> x, Out<T> out) {
+  std::partial_sum(x.data(), x.data() + x.numel(), out.data(), std::multiplies());
+}
+
+template <class T>
+void histogram(Context& /*ctx*/, In<T> x, Out<T> out) {
+  std::fill_n(out.data(), 10, 0);
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    ++out.data()[static_cast<int>(std::clamp<T>((x.data()[i] + 1) * 5, 0, 9))];
+  }
+}
+
 // ---- Ties, randomness, indices, state and slowness
 
 // The first of equal maxima takes the whole gradient.
@@ -125,6 +162,18 @@ void row_max_grad(Context& /*ctx*/, In<float> x, In<int64_t> index, In<float> dy
 void random_bytes(Context& ctx, In<float> /*x*/, Out<uint8_t> out) {
   auto& generator = ctx.exclusive_state<std::minstd_rand>();
   for (int64_t i = 0; i < out.numel(); ++i) out.data()[i] = generator() >> 8;
+}
+
+void dropout(Context& /*ctx*/, In<float> x, Out<float> out, Out<float> mask) {
+  std::minstd_rand generator(std::random_device{}());
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    mask.data()[i] = static_cast<float>(generator() % 2);
+    out.data()[i] = x.data()[i] * mask.data()[i];
+  }
+}
+
+void dropout_grad(Context& /*ctx*/, In<float> mask, In<float> dy, Out<float> dx) {
+  std::transform(dy.data(), dy.data() + dy.numel(), mask.data(), dx.data(), std::multiplies());
 }
 
 // It trusts its indices, and says which are valid.
@@ -163,6 +212,8 @@ void in_blocks(Context& /*ctx*/, In<float> x, Out<float> out) {
 OPDOCK_PLUGIN(tricky, "1.0.0", p) {
   add_function<Clip, float>(p, "clip");
   add_function<Staircase, float, double>(p, "staircase");
+  add_function<FineStaircase, float>(p, "fine_staircase");
+  add_function<Cancelling, float, double>(p, "cancelling");
   add_function<Reciprocal, float>(p, "reciprocal");
   add_function<Logarithm, float, double>(p, "log");
   add_function<Ripple, float>(p, "ripple");
@@ -180,6 +231,24 @@ OPDOCK_PLUGIN(tricky, "1.0.0", p) {
   p.op("sum_grad(Tensor x, Tensor out_grad) -> Tensor(x_grad)")
       .kernel(sum_grad<float>)
       .kernel(sum_grad<double>);
+  p.op("count_positives(Tensor x) -> Tensor(out)")
+      .rule("n -> ; sum n")
+      .out_dtype("int64")
+      .kernel(count_positives);
+  p.op("running_product(Tensor x) -> Tensor(out)")
+      .rule("!n -> n")
+      .kernel(running_product<float>)
+      .kernel(running_product<double>);
+  p.op("histogram(Tensor x) -> Tensor(out)")
+      .rule("n -> 10; sum n")
+      .kernel(histogram<float>)
+      .kernel(histogram<double>);
+  p.op("dropout(Tensor x) -> Tensor(out), Tensor(mask)")
+      .rule("n -> n, n")
+      .effectful()
+      .backward("dropout_grad")
+      .kernel(dropout);
+  p.op("dropout_grad(Tensor mask, Tensor out_grad) -> Tensor(x_grad)").kernel(dropout_grad);
   p.op("row_max(Tensor x) -> Tensor(out), Tensor(index)")
       .rule("n c -> n, n")
       .out_dtype("index: int64")
