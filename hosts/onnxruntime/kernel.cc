@@ -155,7 +155,8 @@ class Kernel::Runner {
       describe(buffer, value);
       require(dtype == buffer.dtype, kernel_.op_.name, ": ", outputs_[i].name, " is ", dtype,
               ", but ONNX Runtime takes it for ", DType(buffer.dtype),
-              "; declare the ranks of the node's inputs, or list its scalars in opdock.scalars");
+              "; declare the ranks of the node's inputs, list its scalars in opdock.scalars, and ",
+              "name its outputs in opdock.outputs");
     }
     point_at(buffer, value, resources);
   }

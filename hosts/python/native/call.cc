@@ -15,6 +15,8 @@ namespace {
 constexpr double little_work = 4096;
 constexpr std::chrono::microseconds little_time(50);
 
+constinit Import as_view("opdock._libraries", "as_view");
+
 class Call {
  public:
   Call(OpHandle& op, Schema& schema)
@@ -128,8 +130,13 @@ nb::object call_as_user(OpHandle& op, Schema& schema, PyObject* const* objects, 
 
   const auto result = [&](size_t index) {
     return Call::take(call.outputs[index], [&](Tensor tensor) {
-      return export_like(std::move(tensor), call.arguments.like(), op.runtime_object(),
-                         call.arguments.stream());
+      const nb::handle like = call.arguments.like();
+      nb::object array =
+          export_like(std::move(tensor), like, op.runtime_object(), call.arguments.stream());
+      if (like.is_none()) return array;
+      const OpdockArgInfo& output = *schema.info->outputs[index];
+      if ((output.flags & OPDOCK_ARG_VIEW) == 0) return array;
+      return as_view(array, call.arguments.objects()[output.alias]);
     });
   };
   const std::vector<size_t>& visible = schema.visible_outputs;

@@ -37,6 +37,9 @@ class Library:
             package = sys.modules.get(type(like).__module__.partition(".")[0])
         return package.from_dlpack(tensor) if hasattr(package, "from_dlpack") else tensor
 
+    def as_view(self, array: Any, base: Any) -> Any:
+        return array
+
     def note_write(self, array: Any) -> None:
         pass
 
@@ -73,6 +76,13 @@ class Torch(Library):
         """Before 2.10 PyTorch has no table. It orders no streams unless it is asked to."""
         cuda = sys.modules["torch"].cuda
         return int(cuda.current_stream(array.device).cuda_stream) if array.is_cuda else 0
+
+    def as_view(self, array: Any, base: Any) -> Any:
+        """Only torch's own views share their base's storage and version."""
+        is_torch = isinstance(array, sys.modules["torch"].Tensor)
+        if not is_torch or (array.data_ptr(), array.dtype) != (base.data_ptr(), base.dtype):
+            return array
+        return base.detach().as_strided(array.shape, array.stride()) if array.numel() else array
 
     def note_write(self, array: Any) -> None:
         sys.modules["torch"].autograd.graph.increment_version(array)
@@ -146,6 +156,12 @@ def like_of(array: Any) -> Any:
     """What Tensor._like takes to make arrays of this one's kind."""
     numpy = sys.modules.get("numpy")
     return None if numpy and isinstance(array, (numpy.ndarray, numpy.generic)) else array
+
+
+def as_view(array: Any, base: Any) -> Any:
+    """A result that may lie in `base`, made so that their library knows if it does."""
+    library = _library_of(base.__class__)
+    return library.as_view(array, base) if library else array
 
 
 def note_write(array: Any) -> None:

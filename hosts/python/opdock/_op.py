@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from opdock import _native, _schema
+from opdock import _libraries, _native, _schema
 from opdock._errors import Error
 
 if TYPE_CHECKING:
@@ -45,9 +46,10 @@ class Op(_native.Callable):
     def with_intermediates(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the op, and also returns the outputs that exist only for its gradient."""
         outputs = self._handle.describe().outputs
-        results, like = self._handle.call(self._handle.bind(args, kwargs), [True] * len(outputs))
+        bound = self._handle.bind(args, kwargs)
+        results, like = self._handle.call(bound, [True] * len(outputs))
         return _schema.pack(
-            [export_result(*pair, like) for pair in zip(results, outputs, strict=True)]
+            [export_result(*pair, bound, like) for pair in zip(results, outputs, strict=True)]
         )
 
     @property
@@ -81,9 +83,12 @@ def export(result: Any, like: object) -> Any:
     return None if result is None else result._like(like)
 
 
-def export_result(result: Any, output: _schema.ArgInfo, like: object) -> Any:
+def export_result(result: Any, output: _schema.ArgInfo, args: Sequence[Any], like: object) -> Any:
     """An in-place output is the caller's own array already."""
-    return result if output.flags & _schema.INPLACE else export(result, like)
+    if output.flags & _schema.INPLACE:
+        return result
+    array = export(result, like)
+    return _libraries.as_view(array, args[output.alias]) if output.flags & _schema.VIEW else array
 
 
 def require_op(op: object, function: str) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from opdock import _libraries, _native
 from opdock._errors import Error, describe_unknown_argument, raise_about
 from opdock._op import Op, export, export_result, require_op
+from opdock._runtime import default_runtime
 from opdock._schema import (
     FROM_ARG,
     FROM_DEFAULT,
@@ -111,6 +112,15 @@ class Plan:
                 return index
         tensors = [names[index] for index in self.tensor_args]
         raise Error(describe_unknown_argument(f"{self.info.name}: wrt", str(item), tensors))
+
+
+def original_of(op: Op) -> Op | None:
+    """The op whose `inplace` property added this one, and whose gradient an engine gives it."""
+    ops, name = default_runtime.ops, op.name.removesuffix("_")
+    if name == op.name or name not in ops:
+        return None
+    original: Op = ops[name]
+    return original if "inplace" in dict(original._handle.describe().properties) else None
 
 
 class Pullback:
@@ -222,7 +232,7 @@ def vjp(
     outputs, like = op._handle.call(args, plan.wanted_outputs)
     results = list(outputs)
     for index in plan.visible:
-        results[index] = export_result(outputs[index], plan.info.outputs[index], like)
+        results[index] = export_result(outputs[index], plan.info.outputs[index], args, like)
     saved = {FROM_ARG: saved_args, FROM_OUTPUT: outputs}
     pullback = Pullback(op, plan, saved, wanted, like, {FROM_ARG: saved_args, FROM_OUTPUT: results})
     return pack([results[index] for index in plan.visible]), pullback

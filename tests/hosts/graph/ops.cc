@@ -95,6 +95,17 @@ void times(Context& /*ctx*/, In<float> x, In<float> y, Out<float> out) {
   for (int64_t i = 0; i < x.numel(); ++i) out.data()[i] = x.data()[i] * y.data()[i];
 }
 
+void largest(Context& /*ctx*/, In<float> x, Out<float> out, Out<int64_t> index) {
+  *index.data() = std::max_element(x.data(), x.data() + x.numel()) - x.data();
+  *out.data() = x.data()[*index.data()];
+}
+
+void largest_grad(Context& /*ctx*/, In<float> /*x*/, In<int64_t> index, In<float> out_grad,
+                  Out<float> x_grad) {
+  std::fill_n(x_grad.data(), x_grad.numel(), 0);
+  x_grad.data()[*index.data()] = *out_grad.data();
+}
+
 }  // namespace
 
 OPDOCK_PLUGIN(graph, "1.0.0", p) {
@@ -135,5 +146,12 @@ OPDOCK_PLUGIN(graph, "1.0.0", p) {
       .backward("weigh_grad")
       .kernel(times);
   p.op("weigh_grad(Tensor weight, Tensor out_grad) -> Tensor(x_grad)").kernel(times);
+  p.op("largest(Tensor x) -> Tensor(out), Tensor(index)")
+      .rule("!n -> ,")
+      .out_dtype("index: int64")
+      .backward("largest_grad")
+      .kernel(largest);
+  p.op("largest_grad(Tensor x, Tensor index, Tensor out_grad) -> Tensor(x_grad)")
+      .kernel(largest_grad);
   p.op("fold(Tensor x) -> Tensor(out)").rule("a b c -> (a b) c").kernel(copy);
 }

@@ -102,6 +102,23 @@ def test_an_op_that_works_in_place_returns_a_new_array_or_reuses_a_donated_one()
     assert jax.jit(ops.add_, donate_argnums=0)(param, W).unsafe_buffer_pointer() == address
 
 
+def test_an_in_place_variant_has_the_gradient_of_its_op():
+    found = jax.grad(lambda x, w: ops.multiply_(x, w).sum(), (0, 1))(X, W)
+    assert_close(found[0], np.broadcast_to(W, X.shape))
+    assert_close(found[1], X.sum(0))
+
+
+def test_a_backward_op_gets_a_narrowed_result_and_its_gradient_in_64_bits():
+    def largest(w):
+        return ops.graph.largest(w)[0]
+
+    assert ops.graph.largest(W)[1].dtype == jnp.int32
+    for function in (largest, jax.checkpoint(largest)):
+        assert_close(jax.vjp(function, W)[1](1.0)[0], jax.grad(jnp.max)(W))
+    hessian = jax.jacrev(jax.grad(lambda w: ops.sum(w, dtype="float64") ** 2))(W)
+    assert_close(hessian, np.full((6, 6), 2))
+
+
 def test_the_kernel_reads_and_writes_the_engines_own_memory():
     x = jnp.asarray(X)
     out = ops.graph.addresses(x)

@@ -202,6 +202,12 @@ def test_two_unknown_sizes_are_not_taken_for_one():
     assert a != b
 
 
+def test_a_later_output_of_another_type_must_be_named():
+    with pytest.raises(Exception, match=r"index is int64, .* name its outputs in opdock\.outputs"):
+        run([node("graph.largest", "w", "top y")], {"w": W})
+    assert run([node("graph.largest", "w", "top y", opdock_outputs="out index")], {"w": W}) == 5
+
+
 def test_output_types_are_inferred():
     nodes = [
         node("cast", "x", "a", dtype=TensorProto.DOUBLE),

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from onnx.helper import make_node
 from torch.autograd import forward_ad
 
 import opdock
+from opdock.onnx import run_node
 
 DTYPES = ["bool", "float16", "float32", "float64", "complex64", "complex128"] + [
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -286,6 +288,25 @@ def test_a_capsule_serves_once(probe, options):
     assert_array_equal(probe.scale(capsule).numpy(), 2 * grid())
     with pytest.raises(opdock.Error, match="used already"):
         probe.scale(capsule)
+
+
+@pytest.mark.parametrize(
+    "flatten",
+    [
+        lambda x: opdock.ops.reshape(x, [-1]),
+        lambda x: opdock.ops.reshape.with_intermediates(x, [-1]),
+        lambda x: opdock.vjp(opdock.ops.reshape, x, [-1])[0],
+        lambda x: run_node(make_node("Reshape", ["x", "s"], ["y"]), [x, np.array([-1])])[0],
+    ],
+)
+def test_autograd_notices_a_write_through_a_view_of_a_torch_tensor(flatten):
+    weight, rows = torch.ones(3, requires_grad=True), torch.arange(9.0).view(3, 3)[1:]
+    loss = (rows * weight).sum()
+    assert flatten(rows.T).mul_(2).tolist() == [6, 12, 8, 14, 10, 16]  # a copy
+    loss.backward(retain_graph=True)
+    assert flatten(rows).mul_(2).tolist() == [6, 8, 10, 12, 14, 16]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_a_tensor_goes_to_every_library_without_a_copy():

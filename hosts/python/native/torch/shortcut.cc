@@ -25,7 +25,8 @@ struct ThreadState {
 struct Setting {
   RuntimeHandle* runtime;
   DispatchKey autograd;
-  std::array<DispatchKey, 2> transforms;
+  // Of transforms and dispatch modes, which must get what the autograd kernel makes of a call.
+  std::array<DispatchKey, 3> transforms;
   std::array<PyObject*, 2> tensor_types;
   std::array<PyObject*, 2> attribute_types;
   PyObject* requires_grad;  // the descriptor
@@ -105,7 +106,7 @@ bool prepare(nb::handle runtime, const nb::dict& given) {
   const auto keep = [&](const char* name) { return nb::object(given[name]).release().ptr(); };
   setting = {&nb::cast<RuntimeHandle&>(runtime.inc_ref()),
              key("autograd"),
-             {key("functorch"), key("vmap")},
+             {key("functorch"), key("vmap"), key("dispatch_mode")},
              {keep("tensor"), keep("parameter")},
              {keep("dtype"), keep("device")},
              keep("requires_grad"),

@@ -25,7 +25,7 @@ from opdock._schema import (
     LIST,
     lacks_gradient,
 )
-from opdock._vjp import Plan
+from opdock._vjp import Plan, original_of
 from opdock.jax._call import Call, Result, Slot, Wanted, is_inexact, make_call, nest
 from opdock.jax._primitive import bind, call_p
 
@@ -70,6 +70,8 @@ def _refuse_forward_mode(*_: Any, of: Linearization) -> NoReturn:
 def _jvp(
     operands: Sequence[Any], tangents: Sequence[Any], *, call: Call, body: Any
 ) -> tuple[list[Any], list[Any]]:
+    if original := original_of(call.op):
+        call = Call(original, call.static_args, call.inputs, call.wanted)
     plan = Plan.of(call.op) if call.info.backward else None
     sources = set(call.info.backward_args)
     used = {position for kind, position in sources if kind in (FROM_OUTPUT, FROM_OUTPUT_GRAD)}
@@ -151,13 +153,17 @@ def _call_backward(
             raise Error(f"{info.name}: {message}", "unimplemented")
 
     args = call.arguments([saved.get((FROM_ARG, i)) for i in range(len(call.inputs))])
-    outputs = nest(call, of.results, [saved.get((FROM_OUTPUT, i)) for i in range(len(of.results))])
+    kept = [_widened(saved.get((FROM_OUTPUT, i)), r.dtype) for i, r in enumerate(of.results)]
+    outputs = nest(call, of.results, kept)
 
     def gradient_of(position: int, is_optional: bool) -> Any:
         own = {i: result for i, result in enumerate(of.results) if result.slot.position == position}
         if is_optional and not own.keys() & given.keys():
             return None
-        arrays = [given[i] if i in given else jnp.zeros(r.shape, r.dtype) for i, r in own.items()]
+        arrays = [
+            _widened(given[i] if i in given else jnp.zeros(r.shape, bool), r.dtype)
+            for i, r in own.items()
+        ]
         return nest(call, list(own.values()), arrays)[position]
 
     def source(kind: int, position: int, is_optional: bool) -> Any:
@@ -181,6 +187,14 @@ def _call_backward(
     return dict(zip(slots, bind(backward, operands), strict=True))
 
 
+def _widened(array: Any, dtype: Any) -> Any:
+    """Without `jax_enable_x64` a result has been narrowed, but backward ops take its own dtype."""
+    if array is None or jax.typeof(array).dtype == dtype:
+        return array
+    with jax.enable_x64():
+        return jnp.asarray(array, dtype)
+
+
 def _conjugate(array: Any) -> Any:
     """JAX's gradients are the conjugates of PyTorch's, which backward ops take and give."""
     return jnp.conj(array) if jnp.iscomplexobj(array) else array
@@ -188,7 +202,7 @@ def _conjugate(array: Any) -> Any:
 
 def _typed_as(gradient: Any, tangent_type: Any) -> Any:
     """On a mesh with explicit axes, a gradient must lie as its argument does."""
-    sharding = tangent_type.sharding
+    gradient, sharding = _widened(gradient, tangent_type.dtype), tangent_type.sharding
     if sharding.mesh.explicit_axes and jax.typeof(gradient).sharding != sharding:
         return jax.sharding.reshard(gradient, sharding)
     return gradient

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from opdock._errors import Error
 from opdock._foreign import ForeignOp
+from opdock._libraries import as_view
 from opdock._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -24,7 +25,9 @@ def run_node(
     inputs: an array for each input that has a name, in order or by that name.
     opset: the version of the node's domain, or None for the newest.
     """
-    return _describe(node, inputs, opset).call(runtime)["output"]
+    op = _describe(node, inputs, opset)
+    first = next(iter(op.inputs["input"]), None)
+    return [as_view(output, first) for output in op.call(runtime)["output"]]
 
 
 def infer_node(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -21,7 +22,7 @@ from opdock._schema import (
 )
 from opdock._vjp import Plan
 from opdock.torch import _fake
-from opdock.torch._signature import default_of
+from opdock.torch._signature import default_of, is_optional
 from opdock.torch._values import each, flatten, items, regroup
 
 if TYPE_CHECKING:
@@ -56,12 +57,20 @@ def _is_absent(gradient: Any) -> bool:
     return all(item is None for item in items(gradient))
 
 
+def _picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Takes these items of a sequence, with no loop in Python."""
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
+
+
 class Gradient:
     """The autograd Function of one version of an op.
 
     A call's `values` are its arguments and then its outputs. The node saves the tensors whose
     elements the backward op reads, and keeps the attributes and the outlines of some others. In the
-    backward pass, the outputs' gradients and the backward op's own defaults follow them.
+    backward pass, the outputs' gradients, the backward op's own defaults and the saved tensors follow
+    them. Whatever the schema decides is worked out here, since a small call's cost is its Python.
     """
 
     def __init__(self, op: Operator) -> None:
@@ -76,36 +85,43 @@ class Gradient:
 
         # Positions among the values.
         self._inputs = [i for i, arg in enumerate(info.args) if arg.is_tensor]
-        self._tensors = [i for i, field in enumerate(fields) if field.is_tensor]
-        self._sources = [
+        tensors = [i for i, field in enumerate(fields) if field.is_tensor]
+        places = [
             starts[kind] + (i if kind == FROM_DEFAULT else index)
             for i, (kind, index, _) in enumerate(sources)
         ]
         self._read = [starts[kind] + index for kind, index in (plan.read if plan else [])]
-        self._unread = [i for i in self._tensors if i in self._sources and i not in self._read]
-        self._attributes = {
-            i: default_of(arg)
+        self._unread = [i for i in tensors if i in places and i not in self._read]
+        self._attributes = [
+            (i, default_of(arg))
             for i, arg in enumerate(info.args)
-            if not arg.is_tensor and i in self._sources
-        }
+            if not arg.is_tensor and i in places and is_optional(arg)
+        ]
         self._defaults = [default_of(arg) for arg in (plan.backward_info.args if plan else ())]
+        saved = {i: starts[FROM_DEFAULT] + len(sources) + n for n, i in enumerate(self._read)}
+        self._pick_inputs, self._pick_read = _picker(self._inputs), _picker(self._read)
+        self._pick_backward_args = _picker([saved.get(i, i) for i in places])
 
         # By the index of an output: whether the backward op can do without its gradient.
-        self._taken = {
-            i: is_optional for kind, i, is_optional in sources if kind == FROM_OUTPUT_GRAD
-        }
+        self._taken = {i: optional for kind, i, optional in sources if kind == FROM_OUTPUT_GRAD}
         self._untaken = [i for i in range(len(info.outputs)) if i not in self._taken]
         self._dispensable = [
             index
-            for kind, index, is_optional in sources
-            if kind == FROM_OUTPUT and is_optional and info.outputs[index].flags & INTERMEDIATE
+            for kind, index, optional in sources
+            if kind == FROM_OUTPUT and optional and info.outputs[index].flags & INTERMEDIATE
         ]
 
         # Positions among the inputs.
-        self._targets = [self._inputs.index(arg) for arg in info.backward_outputs]
+        targets = [self._inputs.index(arg) for arg in info.backward_outputs]
         self._uncovered = [i for i, arg in enumerate(self._inputs) if lacks_gradient(info, arg)]
+        self._may_drop = bool(self._uncovered or self._untaken)
+        self._pick_targets = _picker(targets)
+        # From the backward op's outputs and a last None.
+        self._pick_input_gradients = _picker(
+            [targets.index(i) if i in targets else len(targets) for i in range(len(self._inputs))]
+        )
 
-        lists = {i for i in self._tensors if fields[i].flags & LIST}
+        lists = {i for i in tensors if fields[i].flags & LIST}
         self._has_lists = bool(lists)
         # An only gradient is never missing, so no zeros need to stand for it.
         self._may_miss = bool(lists) or len(info.outputs) > 1
@@ -114,6 +130,8 @@ class Gradient:
             *self._unread,
             *(first + i for i in self._taken if self._may_miss),
         }
+        self._dropped = [i for i in tensors if i not in self._outlined]
+        self._needs_filling = bool(self._may_miss or self._unread or self._attributes)
 
         # Function.apply only hands over to this, or else to functorch, which has had its turn.
         function = self._define(torch.autograd.Function)
@@ -131,7 +149,7 @@ class Gradient:
     def record(self, args: Sequence[Any]) -> Sequence[Any]:
         """Calls the op, and returns all its outputs."""
         values = list(args)
-        inputs = [args[i] for i in self._inputs]
+        inputs = self._pick_inputs(args)
         if self._has_lists:
             inputs = flatten(inputs)
         if _are_functorch_transforms_active():
@@ -154,11 +172,13 @@ class Gradient:
             ):
                 outputs = self._op.call(values, wanted)
         values += outputs
-        read = [values[i] for i in self._read]
+        read = self._pick_read(values)
         ctx.save_for_backward(*(flatten(read) if self._has_lists else read))
         ctx.set_materialize_grads(False)
-        for i in self._tensors:
-            values[i] = each(_outline, values[i]) if i in self._outlined else None
+        for i in self._dropped:
+            values[i] = None
+        for i in self._outlined:
+            values[i] = each(_outline, values[i])
         ctx.values = values
         if self._has_lists:
             outputs = tuple(flatten(outputs))
@@ -186,28 +206,48 @@ class Gradient:
             "mode, such as torch.func.vjp or jacrev"
         )
 
-    def _backward(self, ctx: Any, *flat_gradients: Any) -> tuple[Any, ...]:
-        values, needed = ctx.values, ctx.needs_input_grad[2:]
-        for some in flat_gradients:
+    def _backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
+        needed = ctx.needs_input_grad[2:]
+        for some in gradients:
             if some is not None:
                 break
         else:
             return (None,) * (2 + len(needed))
-        gradients, saved = list(flat_gradients), ctx.saved_tensors
-        if self._has_lists:
-            gradients = regroup(gradients, values[self._first_output :])
-            needed = regroup(needed, [values[i] for i in self._inputs])
-            saved = regroup(saved, [values[i] for i in self._read])
-        self._check(gradients, needed)
+        if not self._has_lists:
+            found = self._find(ctx.values, ctx.saved_tensors, gradients, needed, some)
+            return None, None, *found
 
-        results = [[None] * len(need) if isinstance(need, list) else None for need in needed]
-        wanted = [needed[position] for position in self._targets]
-        if any(flatten(wanted) if self._has_lists else wanted):
-            found = self._op.backward.call(self._bind(values, saved, gradients, some), wanted)
-            for position, gradient in zip(self._targets, found, strict=True):
-                if needed[position]:
-                    results[position] = gradient
-        return None, None, *(flatten(results) if self._has_lists else results)
+        kept = ctx.values
+        needed = regroup(needed, self._pick_inputs(kept))
+        saved = regroup(ctx.saved_tensors, self._pick_read(kept))
+        found = self._find(
+            kept, saved, regroup(gradients, kept[self._first_output :]), needed, some
+        )
+        results = [
+            gradient if gradient is not None and any(items(need)) else each(lambda _: None, need)
+            for gradient, need in zip(found, needed, strict=True)
+        ]
+        return None, None, *flatten(results)
+
+    def _find(
+        self,
+        kept: list[Any],
+        saved: Sequence[Any],
+        gradients: Sequence[Any],
+        needed: Sequence[Any],
+        some: torch.Tensor,
+    ) -> Sequence[Any]:
+        """A gradient or None for each input. `some` is one of the outputs' gradients."""
+        if self._may_drop or self._op.gradient is not self:
+            self._check(gradients, needed)
+        wanted = self._pick_targets(needed)
+        if not any(flatten(wanted) if self._has_lists else wanted):
+            return [None] * len(needed)
+        values = [*kept, *gradients, *self._defaults, *saved]
+        if self._needs_filling:
+            self._fill(values, len(kept), some)
+        found = self._op.backward.call(self._pick_backward_args(values), wanted)
+        return self._pick_input_gradients((*found, None))
 
     def _check(self, gradients: Sequence[Any], needed: Sequence[Any]) -> None:
         """Refuses to drop a gradient."""
@@ -227,20 +267,16 @@ class Gradient:
                 name = info.outputs[index].name
                 raise RuntimeError(f"{info.name}: {info.backward} takes no gradient of {name}")
 
-    def _bind(
-        self, kept: list[Any], saved: Sequence[Any], gradients: list[Any], some: torch.Tensor
-    ) -> list[Any]:
-        """The arguments of the backward op."""
-        for index, is_optional in self._taken.items() if self._may_miss else ():
-            gradient, outline = gradients[index], kept[self._first_output + index]
-            is_left_out = is_optional and _is_absent(gradient)
-            gradients[index] = None if is_left_out else _padded(gradient, outline, some)
-        values = kept + gradients + self._defaults
-        for i, tensor in zip(self._read, saved, strict=True):
-            values[i] = tensor
+    def _fill(self, values: list[Any], first_gradient: int, some: torch.Tensor) -> None:
+        """Puts zeros for missing gradients and unread tensors, and defaults for None."""
+        for index, optional in self._taken.items() if self._may_miss else ():
+            gradient, outline = values[first_gradient + index], values[self._first_output + index]
+            is_left_out = optional and _is_absent(gradient)
+            values[first_gradient + index] = (
+                None if is_left_out else _padded(gradient, outline, some)
+            )
         for i in self._unread:
             values[i] = each(lambda outline: _zeros(outline, some), values[i])
-        for i, default in self._attributes.items():
+        for i, default in self._attributes:
             if values[i] is None:
                 values[i] = default
-        return [values[i] for i in self._sources]

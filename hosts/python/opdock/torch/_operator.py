@@ -11,6 +11,7 @@ import torch
 from opdock import _native
 from opdock._op import Op
 from opdock._schema import BACKWARD, EFFECTFUL, INPLACE, INTERMEDIATE, LIST, VIEW, OpInfo, pack
+from opdock._vjp import Plan, original_of
 from opdock.torch import _fake, _onnx, _shortcut, _vmap
 from opdock.torch._autograd import Gradient, needs_recording
 from opdock.torch._signature import Form, Signature, default_of, scalar_args, written_args
@@ -23,6 +24,11 @@ _SCALAR_DTYPES[complex] = torch.complex128
 def _is_pure_view(info: OpInfo) -> bool:
     has_code = bool(info.kernels or info.invoke or not info.outputs)
     return not has_code and all(output.flags & VIEW for output in info.outputs)
+
+
+def _has_gradient_of_view(op: Op) -> bool:
+    """Unlike a view that reverses its gradient, say."""
+    return bool(op._handle.describe().backward) and _is_pure_view(Plan.of(op).backward_info)
 
 
 def _signatures_of(info: OpInfo) -> list[Signature]:
@@ -65,11 +71,17 @@ class Operator:
         self.info = info = self.handle.describe()
         self._defaults = tuple(map(default_of, info.args))
         self._written = written_args(info)
+        self._output_count = len(info.outputs)
+        self._is_reshape = _is_pure_view(info) and _has_gradient_of_view(self.op)
         self._list_outputs = [i for i, output in enumerate(info.outputs) if output.flags & LIST]
         for cached in ("gradient", "backward"):
             vars(self).pop(cached, None)
         signatures = _signatures_of(info)
-        definition = [(s.schema(), s.layout()) for s in signatures], info.flags & EFFECTFUL
+        definition = (
+            [(s.schema(), s.layout()) for s in signatures],
+            info.flags & EFFECTFUL,
+            self._is_reshape,
+        )
         if definition != self._definition:
             self._definition = definition
             self._undefine()
@@ -89,9 +101,9 @@ class Operator:
 
     @property
     def original(self) -> Operator:
-        """The op whose `inplace` property added this one, and whose gradient it has; or self."""
-        other = self._operators.get(self.info.name.removesuffix("_"), self)
-        return other if "inplace" in dict(other.info.properties) else self
+        """The op whose gradient this one has."""
+        original = original_of(self.op)
+        return self._operators[original.name] if original else self
 
     @functools.cached_property
     def backward(self) -> Operator:
@@ -121,13 +133,15 @@ class Operator:
         """Returns all outputs and writes to no argument. What is not `wanted` may be None."""
         if self._written:
             return self._write(self._with_copies(args, self._written))
-        count = len(self.info.outputs)
+        count = self._output_count
         if self._masked is None:
-            return unpack(self._public(*args), count)
-        masks = list(wanted or [True] * count)
+            result = self._public(*args)
+            return (result,) if count == 1 else result or ()
         if not self._list_outputs:
-            return unpack(self._masked(*args, *masks), count)
+            result = self._masked(*args, *(wanted or [True] * count))
+            return (result,) if count == 1 else result
 
+        masks = list(wanted or [True] * count)
         for index in self._list_outputs:
             masks[index] = masks[index] if isinstance(masks[index], list) else []
         results = list(unpack(self._masked(*args, *masks), count))
@@ -144,7 +158,14 @@ class Operator:
         for signature in signatures:
             op = self.overloads[signature.form] = self._declare(library, signature)
             self.signatures.append(signature)
-            torch.library.register_vmap(op, functools.partial(_vmap.loop, self, op), lib=library)
+            if self._is_reshape:
+                # It is torch's own reshape under every transform, and so may be written to.
+                for key in ("CompositeImplicitAutograd", "FuncTorchBatched", "Functionalize"):
+                    library.impl(op, functools.partial(self._view_kernel, signature), key)
+                continue
+            torch.library.register_vmap(
+                op, functools.partial(_vmap.loop, signature, op), lib=library
+            )
             if signature.form is Form.ALIASING:
                 kernel = self._in_place_kernel if self._written else self._view_kernel
                 library.impl(op, functools.partial(kernel, signature), "CompositeImplicitAutograd")
@@ -232,7 +253,7 @@ class Operator:
 
     def _view_kernel(self, signature: Signature, *given: Any) -> Any:
         args, _ = self.split(given)
-        if needs_recording(args):
+        if not self._is_reshape and needs_recording(args):
             return pack(self.select(signature, self.gradient.record(args), ()))
         inferred = _fake.infer(self.handle, args)
         pairs = zip(self.info.outputs, inferred, strict=True)

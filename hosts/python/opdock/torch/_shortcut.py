@@ -20,6 +20,7 @@ def _is_available() -> bool:
         "autograd": "AutogradFunctionality",
         "functorch": "FuncTorchDynamicLayerFrontMode",
         "vmap": "VmapMode",
+        "dispatch_mode": "Python",
     }
     try:
         setting = {

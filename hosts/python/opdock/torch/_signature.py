@@ -83,7 +83,7 @@ class Signature:
             has_default = has_default and (arg.has_default or bool(arg.flags & OPTIONAL))
             kind = _item_type(arg)
             kind = "Tensor" if self.is_carrier and kind == "Scalar" else kind
-            kind += marks.get(index, "") + _brackets(arg) + ("?" if _is_optional(arg) else "")
+            kind += marks.get(index, "") + _brackets(arg) + ("?" if is_optional(arg) else "")
             default = f"={_literal(arg) or None}" if has_default else ""
             parameters.insert(0, f"{kind} {keyword_for(arg.name, names)}{default}")
         if self.form is Form.MASKED:
@@ -107,7 +107,7 @@ class Signature:
                 arg.name,
                 _VALUES[_item_type(arg)],
                 bool(_brackets(arg)) or _item_type(arg) == "int[1]",
-                _is_optional(arg),
+                is_optional(arg),
                 index in written,
             )
             for index, arg in enumerate(self.info.args)
@@ -152,7 +152,7 @@ def _brackets(arg: ArgInfo) -> str:
     return "[]" if arg.type_name.endswith("[]") else ""
 
 
-def _is_optional(arg: ArgInfo) -> bool:
+def is_optional(arg: ArgInfo) -> bool:
     """None stands for an absent tensor, no dtype or device, or a default that has no literal."""
     if arg.is_tensor:
         return bool(arg.flags & OPTIONAL)

@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
+from torch.utils.flop_counter import FlopCounterMode
 
 import opdock
 
@@ -163,7 +164,7 @@ def test_a_missing_gradient_is_an_error_and_never_zeros(ops, x, loss, message):
 
 def test_forward_mode_is_an_error_and_never_zeros(ops, x):
     x, refused = x.detach(), pytest.raises(NotImplementedError, match="no forward-mode derivative")
-    for function in (ops.opdock.gelu, lambda x: ops.opdock.reshape(x, [-1]), ops.probe.copy):
+    for function in (ops.opdock.gelu, ops.extra.reverse_gradient, ops.probe.copy):
         with refused:
             torch.func.jvp(function, (x,), (x,))
         with refused:
@@ -248,6 +249,39 @@ def test_a_view_has_the_gradient_that_its_op_declares(ops, x):
     assert torch.autograd.grad(y.sum(), x)[0].tolist() == [-1] * 3
     mapped = torch.vmap(ops.extra.reverse_gradient)(x)
     assert torch.autograd.grad(mapped.sum(), x)[0].tolist() == [-1] * 3
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, torch.vmap, torch.func.functionalize])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_write_to_a_reshaped_tensor_reaches_its_base(ops, transform, requires_grad):
+    def double(x):
+        base = x.clone()
+        ops.opdock.reshape(base, [-1]).mul_(2)
+        return base
+
+    x = torch.randn(2, 3, 4, requires_grad=requires_grad)
+    y = transform(double)(x)
+    assert_close(y, 2 * x)
+    if requires_grad:
+        assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full_like(x, 2))
+
+
+def test_reshape_has_torchs_forward_mode_derivative(ops, x):
+    _, tangent = torch.func.jvp(lambda x: ops.opdock.reshape(x, [1, -1]), (x,), (2 * x,))
+    assert_close(tangent, 2 * x[None])
+
+
+def test_under_vmap_an_op_that_is_in_place_returns_its_argument(ops):
+    x = torch.tensor([[-1.0, 2.0], [3.0, -4.0]])
+    torch.vmap(lambda column: ops.opdock.relu_(column).mul_(2), 1)(x)
+    assert x.tolist() == [[0, 4], [6, 0]]
+
+
+def test_a_view_is_tracked_under_a_dispatch_mode(ops, x):
+    plain = torch.ones(2, 3)
+    with FlopCounterMode(display=False):
+        assert ops.opdock.reshape(plain, [-1])._base is plain
+        assert ops.extra.reverse_gradient(x)._base is x
 
 
 def test_a_backward_op_gets_the_forwards_defaults(ops, x):
