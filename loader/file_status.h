@@ -8,7 +8,7 @@
 
 namespace opdock::loader {
 
-// c_api.h has the same numbers.
+// c_api/runtime.h has the same numbers.
 enum class FileKind { plugin, directory, configuration, cache };
 
 enum class Status {

@@ -9,7 +9,7 @@
 
 namespace opdock::core {
 
-// c_api.h says what arguments and outputs may be. Errors start with the op's name.
+// c_api/calls.h says what arguments and outputs may be. Errors start with the op's name.
 void call(const OpdockOp& handle, Args args, Values outputs, const CallOptions& options);
 
 // The same, for an op of a snapshot that the caller keeps alive.

@@ -123,8 +123,8 @@ typedef struct OpdockFileInfo {
   int32_t status;  /* OPDOCK_STATUS_* */
   int32_t is_open; /* whether this runtime has opened the plugin's code */
   const char* path;
-  const char*
-      origin; /* who named it: "OPDOCK_PLUGIN_PATH". Empty if it was found in a directory. */
+  /* Who named it: "OPDOCK_PLUGIN_PATH". Empty if it was found in a directory. */
+  const char* origin;
   const char* plugin;
   const char* plugin_version;
   const char* cause;        /* of the status: "it is empty" */

@@ -58,7 +58,7 @@ typedef struct OpdockFactor {
   uint32_t struct_size;
   uint32_t flags;   /* OPDOCK_FACTOR_* */
   const char* name; /* as in the op's rule, "..." for each of that run, and "_" if it has none */
-  int64_t size;     /* OPDOCK_DIM_UNKNOWN if the kernel finds it */
+  int64_t size;     /* OPDOCK_DIM_UNKNOWN if the inputs do not tell it */
   /* While the factor is sharded, the outputs that lack it are partial with this OPDOCK_PARTIAL_*.
    * NONE if it is whole, or if no output lacks it. */
   int32_t reducer;
@@ -97,7 +97,7 @@ typedef struct OpdockRule {
 
 /* The rule of a call of any op, a backward op too, for opdock_rule_release. With no rule of the
  * op's, every factor is whole. `args` are as in opdock_op_call, with a META or a TENSOR in the
- * whole shape for each tensor; only descriptions are read, and all sizes must be numbers. The rule
+ * whole shape for each tensor; only descriptions are read, and a size may be unknown. The rule
  * holds a copy of the attributes, and must not outlive the op's runtime. */
 OPDOCK_EXPORT OpdockError* opdock_op_rule(const OpdockOp* op, const OpdockValue* args,
                                           size_t arg_count, const OpdockRule** rule);

@@ -33,7 +33,8 @@ OPDOCK_EXPORT void opdock_tensor_retain(const OpdockTensor* tensor);
 OPDOCK_EXPORT void opdock_tensor_release(const OpdockTensor* tensor);
 /* Rises when an op writes to the tensor or to any view of the same memory. 0 with no owner. */
 OPDOCK_EXPORT uint64_t opdock_tensor_version(const OpdockTensor* tensor);
-/* Copies the elements between tensors of one shape, with any strides, dtypes and devices. */
+/* Copies the elements between tensors of one shape, with any strides, dtypes and devices. A copy
+ * between two devices that are not the CPU gives `stream` to both, so pass NULL. */
 OPDOCK_EXPORT OpdockError* opdock_tensor_copy(OpdockRuntime* runtime, const OpdockTensor* to,
                                               const OpdockTensor* from, void* stream);
 
