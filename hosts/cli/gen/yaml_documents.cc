@@ -27,6 +27,13 @@ std::string read_bytes(const std::string& path) {
   return bytes;
 }
 
+// In UTF-16 and UTF-32, zeros are part of each blank, and of the character before them.
+std::string without_last_blanks(const std::string& bytes) {
+  using namespace std::string_view_literals;
+  const size_t end = bytes.find_last_not_of(" \t\r\n\0"sv) + 1;
+  return bytes.substr(0, bytes.find_first_not_of('\0', end));
+}
+
 // A first pass, for what LoadAll would not refuse.
 class Vetting : public YAML::EventHandler {
   using Mark = const YAML::Mark&;
@@ -39,7 +46,7 @@ class Vetting : public YAML::EventHandler {
 
   void run(const std::string& bytes) {
     // yaml-cpp misses a quote that is never closed, if a line ends just where the file does.
-    std::istringstream stream(bytes.substr(0, bytes.find_last_not_of(" \t\r\n") + 1));
+    std::istringstream stream(without_last_blanks(bytes));
     try {
       for (YAML::Parser parser(stream); parser.HandleNextDocument(*this);) sizes_.clear();
     } catch (const YAML::ParserException& error) {

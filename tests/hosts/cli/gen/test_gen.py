@@ -171,6 +171,12 @@ def test_a_mistake_is_named_with_its_line_and_changes_no_output(gen, out, yaml, 
     assert contents(out) == before
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_quote_at_the_end_must_be_closed_in_any_encoding(gen, encoding):
+    assert gen(f"\ufeff{NEGATE}  doc: 'a'\r\n".encode(encoding)) == ""
+    assert "a quote is not closed" in gen(f"\ufeff{NEGATE}  doc: 'a\r\n".encode(encoding), status=1)
+
+
 def test_the_mistakes_of_all_ops_and_files_are_listed_together(gen, out):
     message = gen(changed("Tensor x", "x") + "- op: g", "missing.yaml", ".", "--name=a", status=1)
     assert "ops.yaml:2: error: negate: " in message
