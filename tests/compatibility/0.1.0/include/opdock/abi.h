@@ -6,11 +6,16 @@
  * libraries.
  *
  * What holds everywhere, unless a comment says otherwise:
- *   Growth     A struct with a `struct_size` field grows only at its end. Whoever fills one sets
- *              the field to sizeof as they compiled it, and the reader takes fields past that size
- *              as zero. A struct without the field never changes.
- *   Unknowns   An unknown flag, enum value or property is refused with an error, never ignored.
- *   Lifetime   A pointer passed to a function is borrowed until that function returns.
+ *   Growth     A struct with a `struct_size` field grows only at its end. Whoever provides its
+ *              memory, for a copy too, sets the field to sizeof as they compiled it. Nobody reads
+ *              or writes past that size, and the fields past it count as zero. A struct without
+ *              the field never changes.
+ *   Unknowns   opdock refuses an unknown flag, enum value or property with an error. What it
+ *              reports, such as events, statuses and the flags of a description, may gain values
+ *              in a later release: pass over those. An unknown error code counts as FAILED.
+ *   Lifetime   A pointer passed to a function is borrowed until that function returns. But a
+ *              `user` pointer is kept with its callback, and must be valid while that can be
+ *              called; opdock never frees it.
  *   Errors     A function that can fail returns an OpdockError*: NULL for success, or else an error
  *              that the caller owns and must either release or return to its own caller.
  *   Text       UTF-8. A `const char*` ends with a NUL; an OpdockString has a size instead.
@@ -66,7 +71,8 @@ enum {
   OPDOCK_TYPE_BOOL = 6     /* 8 bits, holding 0 or 1 */
 };
 
-/* Laid out as DLDataType. `lanes` is 1. All zeros means "no dtype", or in a parameter "any". */
+/* Laid out as DLDataType. `lanes` is 1. All zeros means "no dtype"; or in a parameter "any", which
+ * covers the dtypes of the ABI version that the plugin declares. */
 typedef struct OpdockDType {
   uint8_t code;
   uint8_t bits;
@@ -267,7 +273,8 @@ typedef struct OpdockSignature {
   const OpdockParam* params;
   size_t param_count;
   /* NULL, or the arguments that the function takes, if it wants fewer or another order: "x, axis".
-   * Outputs always follow in full. */
+   * Outputs always follow in full. A kernel for another plugin's op that leaves out an attribute
+   * with a default serves only the calls that keep that default. */
   const char* arg_names;
 } OpdockSignature;
 
@@ -330,10 +337,12 @@ typedef struct OpdockShard {
 typedef OpdockError* (*OpdockLoopFn)(void* user, int64_t begin, int64_t end, int32_t worker);
 
 /* The state is lent to one kernel run at a time, and so needs no lock: the host makes as many
- * instances as there are runs at once. */
+ * instances as there are runs at once. It is given back when the kernel returns, though work that
+ * the kernel has queued on a device may not have ended. */
 enum { OPDOCK_STATE_EXCLUSIVE = 1 };
 
-/* Something that outlives a call, such as a plan cache. `create` and `user` identify it. */
+/* Something that outlives a call, such as a plan cache. `create`, `user` and `flags` identify it.
+ */
 typedef struct OpdockStateDef {
   uint32_t struct_size;
   uint32_t flags; /* OPDOCK_STATE_* */
@@ -392,9 +401,11 @@ struct OpdockHost {
    *   view                 (x -> out)           out is x in another shape; needs no kernel
    *   effectful            true                 no engine may merge or drop calls
    *   data_type            dtype > x, y         the call's data type: the first that is given, or
-   *                                             what several promote to; else the first input's
+   *                                             what several promote to; else the first input's.
+   *                                             Also complex(x), or DataType::FLOAT32
    *   support_trans_dtype  x, y                 inputs that are converted to the data type
-   *   out_dtype            mask: bool, y: x     outputs that don't have the data type
+   *   out_dtype            mask: bool, y: x     outputs that don't have the data type; with no
+   *                                             name and colon, all of them
    *   backend              place > x            what picks the device; else a Place, or the inputs
    *   layout               x                    whose layout outputs take; else the first input's
    *   skip_transform       step                 inputs left in their layout, or on the CPU
@@ -402,9 +413,14 @@ struct OpdockHost {
    *   invoke               scale(x, 2.0)        a call of another op, in place of kernels
    *   backward             clip_grad            an op of the same plugin
    *   forward              a schema             in a backward op: new names for the forward's
-   *   linear               x, y; w              groups of inputs; the op is linear in each group
+   *   linear               x, y; w              groups of inputs; the op is linear in each group.
+   *                                             "each x" has a group for each item of a list, and
+   *                                             "x if bias == 0" holds for that value alone
+   *   accepts_unknown      shape, axis          attributes that rule and infer functions get even
+   *                                             before they are known: see ext/unknown_values.h
    *   example              x=float32[2, 3]      arguments of a valid call; there may be several
    *   range                x: 0.1 to 10         the values that inputs may hold
+   *   skip_check           gradient             stages that `opdock check` leaves out for this op
    */
   void (*set_property)(OpdockRegistrar* registrar, int32_t op, const char* key, const char* value);
   void (*set_rule_function)(OpdockRegistrar* registrar, int32_t op, const OpdockInferDef* rule);
@@ -415,7 +431,8 @@ struct OpdockHost {
   /* Runs `body` over pieces of [0, count) on the host's threads, and returns the first error when
    * all have ended. Pieces have at least `grain` items, but for the last. With a grain of 0 the
    * host times a first piece, and shares out the rest if that pays; so give a grain of 1 for a few
-   * heavy items. A nested loop runs inline. These three may be called from a body too. */
+   * heavy items. A nested loop runs inline, as its own worker 0. These three may be called from a
+   * body too. */
   OpdockError* (*parallel_for)(OpdockContext* context, int64_t count, int64_t grain,
                                OpdockLoopFn body, void* user);
   int32_t (*thread_count)(const OpdockContext* context);
@@ -430,14 +447,14 @@ struct OpdockHost {
   /* The plugin's state, created on first use. Each runtime has its own. */
   OpdockError* (*get_state)(OpdockContext* context, const OpdockStateDef* def, void** state);
   /* Calls an op by its full name. Each output is NONE, SKIP or a tensor to write to. What the host
-   * allocates for a NONE lasts until the kernel returns. */
+   * allocates for a NONE lasts until the kernel returns. Calls nest at most 16 deep. */
   OpdockError* (*call_op)(OpdockContext* context, const char* name, const OpdockValue* args,
                           size_t arg_count, OpdockValue* outputs, size_t output_count);
   /* In a sharded call, describes the input or output with that name in the schema (for a list, its
    * `item`), until the kernel returns. Returns 0 in any other call, or for no such tensor. */
   int32_t (*get_shard)(const OpdockContext* context, const char* name, size_t item,
                        OpdockShard* shard);
-  /* Goes to the host's log. May be called from a body too. */
+  /* Goes to the host's log, at the nearest level that it knows. May be called from a body too. */
   void (*log)(const OpdockContext* context, int32_t level, const char* message);
 
   /* In a rule function: adds to the text of the rule. */

@@ -43,8 +43,10 @@ struct Arg<Span<const ScalarArg>> : ArgKind<OPDOCK_VALUE_SCALAR, true> {};
 template <>
 struct Arg<IntArrayArg> : ArgKind<OPDOCK_VALUE_INTS> {};
 
-// The ops of one API in one runtime. Each is looked up on first use, and again if a reload has made
-// it stale. Any thread may call.
+}  // namespace detail
+
+// The ops of one generated API in one runtime. Each is looked up on first use, and again if a
+// reload has made it stale. Any thread may call.
 class OpTable {
  public:
   struct Key {
@@ -105,5 +107,4 @@ class OpTable {
   mutable std::vector<std::atomic<const Found*>> slots_;
 };
 
-}  // namespace detail
 }  // namespace opdock

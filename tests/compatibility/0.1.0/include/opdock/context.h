@@ -96,7 +96,8 @@ class DeviceContext {
     return Output(output.raw());
   }
 
-  // The plugin's one T, made on first use and destroyed by the host. All threads share it.
+  // The plugin's one T for this runtime and type of device, made on first use and destroyed by the
+  // host. All threads share it, and so do all devices of the type.
   template <class T>
   T& state() const {
     return get_state<T>(0);

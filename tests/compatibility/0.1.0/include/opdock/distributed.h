@@ -49,14 +49,14 @@ class Mesh {
 };
 
 enum class Partial : int32_t {
-  none = OPDOCK_REDUCER_NONE,
-  sum = OPDOCK_REDUCER_SUM,
-  mean = OPDOCK_REDUCER_MEAN,
-  prod = OPDOCK_REDUCER_PROD,
-  max = OPDOCK_REDUCER_MAX,
-  min = OPDOCK_REDUCER_MIN,
-  any = OPDOCK_REDUCER_ANY,
-  all = OPDOCK_REDUCER_ALL
+  none = OPDOCK_PARTIAL_NONE,
+  sum = OPDOCK_PARTIAL_SUM,
+  mean = OPDOCK_PARTIAL_MEAN,
+  prod = OPDOCK_PARTIAL_PROD,
+  max = OPDOCK_PARTIAL_MAX,
+  min = OPDOCK_PARTIAL_MIN,
+  any = OPDOCK_PARTIAL_ANY,
+  all = OPDOCK_PARTIAL_ALL
 };
 
 namespace detail {

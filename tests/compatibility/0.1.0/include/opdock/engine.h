@@ -165,7 +165,7 @@ inline KernelSignature map_arguments(const Runtime& runtime, const ArgumentMappi
   const OpdockKernelSignature* raw = nullptr;
   OpdockError* error = opdock_runtime_map(runtime.raw(), &table, &raw);
   const std::unique_ptr<const OpdockKernelSignature, void (*)(const OpdockKernelSignature*)> owned(
-      raw, opdock_signature_release);
+      raw, opdock_kernel_signature_release);
   table.finish(error);
   return {raw->name, detail::to_sources(raw->inputs), detail::to_sources(raw->attributes),
           detail::to_sources(raw->outputs)};
@@ -176,7 +176,7 @@ inline void infer_meta(const Runtime& runtime, const KernelSignature& signature,
                        const ArgumentMappingContext& op, const OpdockSymbols* symbols = nullptr) {
   detail::ContextTable table(op);
   const detail::RawSignature raw(signature);
-  table.finish(opdock_signature_infer(runtime.raw(), &raw, &table, symbols));
+  table.finish(opdock_kernel_signature_infer(runtime.raw(), &raw, &table, symbols));
 }
 
 // Runs the op.
@@ -185,7 +185,7 @@ inline void call_kernel(const Runtime& runtime, const KernelSignature& signature
                         const OpdockCallOptions* options = nullptr) {
   detail::ContextTable table(op);
   const detail::RawSignature raw(signature);
-  table.finish(opdock_signature_call(runtime.raw(), &raw, &table, options));
+  table.finish(opdock_kernel_signature_call(runtime.raw(), &raw, &table, options));
 }
 
 }  // namespace opdock

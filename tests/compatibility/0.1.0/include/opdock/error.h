@@ -28,7 +28,12 @@ enum class ErrorCode : int32_t {
 
 class Error : public std::exception {
  public:
-  Error(ErrorCode code, std::string message) : code_(code), message_(std::move(message)) {}
+  // A NUL in the message, which would end what(), is written out as \0.
+  Error(ErrorCode code, std::string message) : code_(code), message_(std::move(message)) {
+    for (size_t at = 0; (at = message_.find('\0', at)) != std::string::npos;) {
+      message_.replace(at, 1, "\\0");
+    }
+  }
   ErrorCode code() const noexcept { return code_; }
   const char* what() const noexcept override { return message_.c_str(); }
 

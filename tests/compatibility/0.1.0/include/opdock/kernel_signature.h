@@ -77,7 +77,10 @@ class Attribute {
     if (value.type == OPDOCK_VALUE_STRING) as.string.data = keep(as.string.data, as.string.size);
     if (value.type == OPDOCK_VALUE_INTS) as.ints.data = keep(as.ints.data, as.ints.size);
     if (value.type == OPDOCK_VALUE_FLOATS) as.floats.data = keep(as.floats.data, as.floats.size);
-    if (value.type == OPDOCK_VALUE_META) as.meta = keep(as.meta, 1);
+    if (value.type == OPDOCK_VALUE_META) {
+      as.meta = keep(as.meta, 1);
+      if (as.meta->struct_size > sizeof *as.meta) as.meta->struct_size = sizeof *as.meta;
+    }
     if (value.type == OPDOCK_VALUE_LIST) {
       as.list.data = keep(as.list.data, as.list.size);
       for (size_t i = 0; i < as.list.size; ++i) as.list.data[i] = own(as.list.data[i]);

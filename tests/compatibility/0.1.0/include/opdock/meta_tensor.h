@@ -171,6 +171,8 @@ class InferContext {
  public:
   explicit InferContext(OpdockInferContext* raw) : raw_(raw) {}
 
+  OpdockInferContext* raw() const { return raw_; }
+
   // Has the op's `support_trans_dtype` inputs converted to this dtype.
   void set_data_type(DType dtype) const { raw_->host->set_data_type(raw_, dtype); }
 
@@ -182,6 +184,8 @@ class InferContext {
 class RuleWriter {
  public:
   explicit RuleWriter(OpdockInferContext* raw) : raw_(raw) {}
+
+  OpdockInferContext* raw() const { return raw_; }
 
   RuleWriter& operator<<(std::string_view part) {
     detail::check(raw_->host, raw_->host->append_rule(raw_, {part.data(), part.size()}));
@@ -201,6 +205,8 @@ class RuleWriter {
 class ShardWriter {
  public:
   explicit ShardWriter(OpdockInferContext* raw) : raw_(raw) {}
+
+  OpdockInferContext* raw() const { return raw_; }
 
   void set(const char* attribute, const Value& value) const {
     detail::check(raw_->host, raw_->host->set_attribute(raw_, attribute, &value));

@@ -424,7 +424,7 @@ class Api {
   }
 
  private:
-  opdock::detail::OpTable table_;
+  opdock::OpTable table_;
 };
 
 inline Tensor relu(const Tensor& x) {

@@ -85,6 +85,8 @@ class OpBuilder {
   OpBuilder& example(const char* arguments) { return set("example", arguments); }
   // For `opdock check`: the values that inputs may hold, "x: 0.1 to 10".
   OpBuilder& range(const char* ranges) { return set("range", ranges); }
+  // For `opdock check`: the stages that don't apply, "gradient" for a straight-through estimator.
+  OpBuilder& skip_check(const char* stages) { return set("skip_check", stages); }
 
   // A rule that depends on attributes or ranks: void(RuleWriter&, the op's arguments...), with a
   // Meta for each tensor. `args` is as in KernelOptions.

@@ -10,16 +10,20 @@ namespace opdock {
 
 template <class T>
 class Span {
+  // An array of a derived type can stand for one of its base only if it adds nothing.
+  template <class U>
+  using IfArrayOfT = std::enable_if_t<std::is_convertible_v<U*, T*> && sizeof(U) == sizeof(T)>;
+
  public:
   constexpr Span() = default;
   // A template, so that the shape {0, 3} is not taken for a null pointer and a size.
-  template <class U, class = std::enable_if_t<std::is_convertible_v<U*, T*>>>
+  template <class U, class = IfArrayOfT<U>>
   constexpr Span(U* data, size_t size) : data_(data), size_(size) {}
   // For arguments only: the list is gone at the end of the statement.
   constexpr Span(std::initializer_list<std::remove_const_t<T>> items)
       : Span(items.begin(), items.size()) {}
-  template <class Range, class = std::enable_if_t<
-                             std::is_convertible_v<decltype(std::declval<Range&>().data()), T*>>>
+  template <class Range,
+            class = IfArrayOfT<std::remove_pointer_t<decltype(std::declval<Range&>().data())>>>
   constexpr Span(Range&& range)  // NOLINT(bugprone-forwarding-reference-overload)
       : data_(range.data()), size_(range.size()) {}
 

@@ -99,7 +99,7 @@ class Tensor : public TensorView {
                 rows.device() == device(),
             "selected rows of shape ", shape(), " need one contiguous number for each row, on ",
             device());
-    OpdockTensor raw = *raw_;
+    OpdockTensor raw = description();
     raw.kind = OPDOCK_KIND_SELECTED_ROWS;
     raw.rows = const_cast<int64_t*>(rows.data<const int64_t>());
     raw.height = height;
@@ -123,7 +123,7 @@ class Tensor : public TensorView {
  private:
   template <class Change>
   Tensor view(const Change& change) const {
-    OpdockTensor raw = *raw_;
+    OpdockTensor raw = description();
     change(raw);
     return from_description(raw);
   }

@@ -99,6 +99,12 @@ class TensorView {
   int64_t height() const { return raw_->height; }
 
   const OpdockTensor* raw() const { return raw_; }
+  // A copy of *raw() to change and pass on. It claims no fields that a newer host may have added.
+  OpdockTensor description() const {
+    OpdockTensor copy = *raw_;
+    copy.struct_size = sizeof copy;
+    return copy;
+  }
 
  protected:
   const OpdockTensor* raw_;

@@ -48,8 +48,10 @@ OPDOCK_EXPORT OpdockError* opdock_op_call(const OpdockOp* op, const OpdockValue*
 typedef struct OpdockPreparedCall OpdockPreparedCall;
 
 /* As opdock_op_call, and it allocates the same outputs, but runs nothing. It copies the arguments
- * and the tensors' descriptions, and holds a reference to each tensor that has an owner. Outputs
- * whose size depends on data can't be prepared. */
+ * and the tensors' descriptions, holds a reference to each tensor that has an owner, and goes on
+ * using the stream, pool and allocator of `options`. A view output gets memory of its own, which
+ * each run fills; an in-place output that is NONE stays so. Outputs whose size depends on data
+ * can't be prepared. */
 OPDOCK_EXPORT OpdockError* opdock_op_prepare(const OpdockOp* op, const OpdockValue* args,
                                              size_t arg_count, OpdockValue* outputs,
                                              size_t output_count, const OpdockCallOptions* options,
@@ -77,7 +79,10 @@ typedef struct OpdockSymbols {
 /* Infers outputs without running anything. Tensor arguments are META values. Each output becomes a
  * META, a LIST of them, or NONE if the op doesn't produce it; release them with
  * opdock_value_release. Checks that need unknown sizes are left to the call. With NULL `symbols`,
- * a symbol equals itself and arithmetic on it is unknown. */
+ * a symbol equals itself and arithmetic on it is unknown.
+ *
+ * A META in the place of a Scalar or IntArray stands for a tensor whose values are not known yet.
+ * An output's `lod_source` points into `args`. */
 OPDOCK_EXPORT OpdockError* opdock_op_infer(const OpdockOp* op, const OpdockValue* args,
                                            size_t arg_count, OpdockValue* outputs,
                                            size_t output_count, const OpdockSymbols* symbols);

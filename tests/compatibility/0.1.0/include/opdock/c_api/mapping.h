@@ -10,16 +10,16 @@
 extern "C" {
 #endif
 
-/* The call that the foreign op stands for, for opdock_signature_release. It comes from the mapping
- * for the op's dialect and type. Without one it is the op named `type`, with the names of its
- * schema for slots and attributes. Without that either, the runtime looks at its directories once
- * more, and the error is OPDOCK_ERROR_NOT_FOUND.
+/* The call that the foreign op stands for, for opdock_kernel_signature_release. It comes from the
+ * mapping for the op's dialect and type. Without one it is the op named `type`, with the names of
+ * its schema for slots and attributes. Without that either, the runtime looks at its directories
+ * once more, and the error is OPDOCK_ERROR_NOT_FOUND.
  *
  * A mapping may look at the inputs' descriptions, so the signature holds for as long as they do. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_map(OpdockRuntime* runtime,
                                               const OpdockMappingContext* context,
                                               const OpdockKernelSignature** signature);
-OPDOCK_EXPORT void opdock_signature_release(const OpdockKernelSignature* signature);
+OPDOCK_EXPORT void opdock_kernel_signature_release(const OpdockKernelSignature* signature);
 
 /* These two take any signature, also one that the host has filled in. The context's functions may
  * call opdock. If they fail, some outputs may have been stored already. */
@@ -27,16 +27,16 @@ OPDOCK_EXPORT void opdock_signature_release(const OpdockKernelSignature* signatu
 /* Describes each output that has a variable, through set_meta and share_lod. An attribute whose
  * variable has no value yet is unknown, and so is what depends on it. `symbols` is as in
  * opdock_op_infer, and may be NULL. */
-OPDOCK_EXPORT OpdockError* opdock_signature_infer(OpdockRuntime* runtime,
-                                                  const OpdockKernelSignature* signature,
-                                                  const OpdockMappingContext* context,
-                                                  const OpdockSymbols* symbols);
+OPDOCK_EXPORT OpdockError* opdock_kernel_signature_infer(OpdockRuntime* runtime,
+                                                         const OpdockKernelSignature* signature,
+                                                         const OpdockMappingContext* context,
+                                                         const OpdockSymbols* symbols);
 /* Runs the op. Each output that has a variable goes to its destination, or else to set_tensor, as
  * the items of an array always do. `options` may be NULL. */
-OPDOCK_EXPORT OpdockError* opdock_signature_call(OpdockRuntime* runtime,
-                                                 const OpdockKernelSignature* signature,
-                                                 const OpdockMappingContext* context,
-                                                 const OpdockCallOptions* options);
+OPDOCK_EXPORT OpdockError* opdock_kernel_signature_call(OpdockRuntime* runtime,
+                                                        const OpdockKernelSignature* signature,
+                                                        const OpdockMappingContext* context,
+                                                        const OpdockCallOptions* options);
 
 typedef struct OpdockMappingInfo {
   uint32_t struct_size;

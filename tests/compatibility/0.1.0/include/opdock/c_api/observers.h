@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 enum {
-  OPDOCK_EVENT_CALL = 0,      /* a whole call of an op; nested calls and copies lie within it */
+  OPDOCK_EVENT_CALL = 0,      /* a call that has succeeded; nested calls and copies lie within it */
   OPDOCK_EVENT_COPY = 1,      /* a copy or conversion that the caller did not ask for */
   OPDOCK_EVENT_FALLBACK = 2,  /* a call ran on the CPU for want of a kernel; it has no duration */
   OPDOCK_EVENT_COLLECTIVE = 3 /* an exchange between ranks */
@@ -50,9 +50,9 @@ OPDOCK_EXPORT void opdock_profiler_stop(OpdockProfiler* profiler);
 /* A row for each kernel, hidden copy and fallback, slowest first. The text lasts until the next
  * table is asked for, or the profiler is destroyed. */
 OPDOCK_EXPORT OpdockError* opdock_profiler_table(OpdockProfiler* profiler, const char** table);
-/* The first million events, in Chrome's trace format. The file is replaced whole or not at all. */
-OPDOCK_EXPORT OpdockError* opdock_profiler_save_trace(const OpdockProfiler* profiler,
-                                                      const char* path);
+/* The first million events, as JSON in Chrome's trace format. The text lasts until the next trace
+ * is asked for, or the profiler is destroyed. */
+OPDOCK_EXPORT OpdockError* opdock_profiler_trace(OpdockProfiler* profiler, const char** trace);
 OPDOCK_EXPORT void opdock_profiler_destroy(OpdockProfiler* profiler);
 
 #ifdef __cplusplus

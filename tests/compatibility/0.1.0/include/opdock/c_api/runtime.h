@@ -78,7 +78,8 @@ typedef struct OpdockRuntimeOptions {
  * NULL. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* options,
                                                  OpdockRuntime** runtime);
-/* No call may be under way. Its ops and prepared calls die with it; its tensors live on. */
+/* No call may be under way, and its prepared calls must be destroyed first. Its ops die with it;
+ * its tensors live on. */
 OPDOCK_EXPORT void opdock_runtime_destroy(OpdockRuntime* runtime);
 
 /* Adds a plugin file, or a directory of them, ahead of the others. A bad file is an error; but in a
@@ -122,8 +123,8 @@ typedef struct OpdockFileInfo {
   int32_t status;  /* OPDOCK_STATUS_* */
   int32_t is_open; /* whether this runtime has opened the plugin's code */
   const char* path;
-  const char*
-      origin; /* who named it: "OPDOCK_PLUGIN_PATH". Empty if it was found in a directory. */
+  /* Who named it: "OPDOCK_PLUGIN_PATH". Empty if it was found in a directory. */
+  const char* origin;
   const char* plugin;
   const char* plugin_version;
   const char* cause;        /* of the status: "it is empty" */

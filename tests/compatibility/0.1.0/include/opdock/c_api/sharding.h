@@ -16,14 +16,14 @@ extern "C" {
 #define OPDOCK_MAX_MESH_RANK 8
 
 enum {
-  OPDOCK_REDUCER_NONE = 0,
-  OPDOCK_REDUCER_SUM = 1,
-  OPDOCK_REDUCER_MEAN = 2,
-  OPDOCK_REDUCER_PROD = 3,
-  OPDOCK_REDUCER_MAX = 4,
-  OPDOCK_REDUCER_MIN = 5,
-  OPDOCK_REDUCER_ANY = 6,
-  OPDOCK_REDUCER_ALL = 7
+  OPDOCK_PARTIAL_NONE = 0,
+  OPDOCK_PARTIAL_SUM = 1,
+  OPDOCK_PARTIAL_MEAN = 2,
+  OPDOCK_PARTIAL_PROD = 3,
+  OPDOCK_PARTIAL_MAX = 4,
+  OPDOCK_PARTIAL_MIN = 5,
+  OPDOCK_PARTIAL_ANY = 6,
+  OPDOCK_PARTIAL_ALL = 7
 };
 
 /* How a tensor lies on a mesh. It is replicated along each mesh dim that neither array names.
@@ -31,7 +31,7 @@ enum {
 typedef struct OpdockSharding {
   /* For each axis: the mesh dim over which it is sharded, or -1. */
   int32_t dims_mapping[OPDOCK_MAX_RANK];
-  /* For each mesh dim: NONE, or the OPDOCK_REDUCER_* that makes the tensor of the ranks' values. A
+  /* For each mesh dim: NONE, or the OPDOCK_PARTIAL_* that makes the tensor of the ranks' values. A
    * MEAN weighs all ranks alike. Only SUM and MEAN can be mixed. */
   int32_t partial[OPDOCK_MAX_MESH_RANK];
 } OpdockSharding;
@@ -58,8 +58,8 @@ typedef struct OpdockFactor {
   uint32_t struct_size;
   uint32_t flags;   /* OPDOCK_FACTOR_* */
   const char* name; /* as in the op's rule, "..." for each of that run, and "_" if it has none */
-  int64_t size;     /* OPDOCK_DIM_UNKNOWN if the kernel finds it */
-  /* While the factor is sharded, the outputs that lack it are partial with this OPDOCK_REDUCER_*.
+  int64_t size;     /* OPDOCK_DIM_UNKNOWN if the inputs do not tell it */
+  /* While the factor is sharded, the outputs that lack it are partial with this OPDOCK_PARTIAL_*.
    * NONE if it is whole, or if no output lacks it. */
   int32_t reducer;
 } OpdockFactor;
@@ -97,7 +97,7 @@ typedef struct OpdockRule {
 
 /* The rule of a call of any op, a backward op too, for opdock_rule_release. With no rule of the
  * op's, every factor is whole. `args` are as in opdock_op_call, with a META or a TENSOR in the
- * whole shape for each tensor; only descriptions are read, and all sizes must be numbers. The rule
+ * whole shape for each tensor; only descriptions are read, and a size may be unknown. The rule
  * holds a copy of the attributes, and must not outlive the op's runtime. */
 OPDOCK_EXPORT OpdockError* opdock_op_rule(const OpdockOp* op, const OpdockValue* args,
                                           size_t arg_count, const OpdockRule** rule);

@@ -22,10 +22,10 @@ OPDOCK_EXPORT OpdockError* opdock_tensor_empty(OpdockRuntime* runtime, OpdockInt
 OPDOCK_EXPORT OpdockError* opdock_tensor_empty_on_stream(OpdockRuntime* runtime, OpdockInts shape,
                                                          OpdockDType dtype, OpdockDevice device,
                                                          void* stream, const OpdockTensor** tensor);
-/* A tensor over the caller's memory. Shape, strides and LoD are copied; NULL strides mean
- * row-major. deleter(user), unless NULL, is called when the tensor and all views of it are gone; if
- * this function fails, it is not called. If `description` has an owner, the result is a view of
- * that: it keeps it alive and shares its version. */
+/* A tensor over the caller's memory. Shape, strides, LoD and replica sharding are copied, but not
+ * `rows`; NULL strides mean row-major. deleter(user), unless NULL, is called when the tensor and
+ * all views of it are gone; if this function fails, it is not called. If `description` has an
+ * owner, the result is a view of that: it keeps it alive and shares its version. */
 OPDOCK_EXPORT OpdockError* opdock_tensor_from_blob(const OpdockTensor* description,
                                                    void (*deleter)(void* user), void* user,
                                                    const OpdockTensor** tensor);
@@ -33,7 +33,8 @@ OPDOCK_EXPORT void opdock_tensor_retain(const OpdockTensor* tensor);
 OPDOCK_EXPORT void opdock_tensor_release(const OpdockTensor* tensor);
 /* Rises when an op writes to the tensor or to any view of the same memory. 0 with no owner. */
 OPDOCK_EXPORT uint64_t opdock_tensor_version(const OpdockTensor* tensor);
-/* Copies the elements between tensors of one shape, with any strides, dtypes and devices. */
+/* Copies the elements between tensors of one shape, with any strides, dtypes and devices. A copy
+ * between two devices that are not the CPU gives `stream` to both, so pass NULL. */
 OPDOCK_EXPORT OpdockError* opdock_tensor_copy(OpdockRuntime* runtime, const OpdockTensor* to,
                                               const OpdockTensor* from, void* stream);
 

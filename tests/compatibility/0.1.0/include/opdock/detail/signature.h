@@ -165,8 +165,8 @@ class Adapter {
                            const OpdockValue* outputs) {
     OpdockInferContext* infer_context = nullptr;
     if constexpr (std::is_same_v<RawContext, OpdockInferContext>) infer_context = raw;
-    std::decay_t<First> context(raw);
     try {
+      std::decay_t<First> context(raw);
       unpack(reinterpret_cast<Function>(function), context, infer_context, args, outputs,
              std::index_sequence_for<Params...>());
       return nullptr;

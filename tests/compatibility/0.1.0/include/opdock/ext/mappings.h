@@ -43,8 +43,8 @@ typedef struct OpdockMappingContext {
   OpdockVariable* (*output)(void* user, const char* slot, size_t item);
   /* Leaves `value` NONE if there is no such attribute. */
   OpdockError* (*attribute)(void* user, const char* name, OpdockValue* value);
-  /* Fills in `meta`, which starts as a dense tensor of which nothing is known. For an array whose
-   * size is unknown it gives what all items have in common. */
+  /* Fills in `meta`, which starts as a dense tensor of which nothing is known, and keeps its
+   * struct_size. For an array whose size is unknown it gives what all items have in common. */
   OpdockError* (*describe)(void* user, OpdockVariable* variable, OpdockMetaTensor* meta);
 
   /* Leaves `tensor` NULL if the variable has no value yet. At compile time a constant may have one,
