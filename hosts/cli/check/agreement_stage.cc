@@ -55,7 +55,7 @@ bool has_same_inferred_shapes(const Subject& subject, const Call& a, const Call&
 }
 
 void hold_to(const Trial& trial, const Trial& reference, DType coarsest) {
-  if (const auto difference = reference.compare_rival(trial.results, coarsest)) {
+  if (const auto difference = reference.compare_rival(trial, coarsest)) {
     const bool is_other = reference.kernel != trial.kernel;
     trial.fail({}, FaultKind::disagreement,
                is_other ? text("it disagrees with the kernel for ", reference.kernel->name)

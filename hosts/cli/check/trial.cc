@@ -15,20 +15,86 @@ double allowed_error(double epsilon, int64_t terms) {
   return single + 2 * std::min(epsilon, 0x1p-23) * std::sqrt(terms);
 }
 
+double allowed_error(const Trial& trial, const Results& other, DType coarsest) {
+  double epsilon = epsilon_of(coarsest);
+  int64_t terms = largest_size(trial.call) / std::max<int64_t>(largest_size(trial.results), 1);
+  const auto note = [&](const Array& array, size_t, size_t) {
+    epsilon = std::max(epsilon, epsilon_of(array.dtype));
+    for (const int64_t size : array.shape) terms = std::max(terms, size);
+  };
+  for_each_array(trial.call, note);
+  for_each_array(trial.results, note);
+  for_each_array(other, note);
+  return allowed_error(epsilon, terms);
+}
+
+// A trial's results when its inputs move by a relative error. How far they move then covers long
+// sums, cancellation, poles and thresholds, with no knowledge of the op.
+class Shaking {
+ public:
+  Shaking(const Trial& trial, double error) : trial_(trial), error_(error) {}
+
+  // In pairs of opposite moves, so that one of the two crosses any threshold that is near.
+  const std::vector<Results>& results() {
+    for (; shakes_ < 8; ++shakes_) {
+      Call call = trial_.call;
+      Random random{trial_.seed, shakes_ / 2};
+      for_each_array(call, [&](Array& array, size_t, size_t) {
+        if (!is_inexact(array.dtype)) return;
+        std::vector<double> values = array.numbers();
+        for (double& value : values) {
+          const double move = error_ * (random.flip() ? 1 : -1) * (0.5 + random.fraction());
+          value *= shakes_ % 2 == 0 ? 1 + move : 1 - move;
+        }
+        array.set_numbers(values);
+      });
+      try {
+        results_.push_back(trial_.rerun(call));
+      } catch (const Error&) {
+        continue;  // it has left the op's domain
+      }
+    }
+    return results_;
+  }
+
+  bool moves_shape(size_t index, size_t item) {
+    return std::ranges::any_of(results(), [&](const Results& shaken) {
+      return shaken[index][item].shape != trial_.results[index][item].shape;
+    });
+  }
+
+  // How far each of an output's numbers moves from its `steady` value.
+  std::vector<double> sway(size_t index, size_t item, const std::vector<double>& steady) {
+    std::vector<double> sway(steady.size(), moves_shape(index, item) ? INFINITY : 0);
+    for (const Results& shaken : results()) {
+      const std::vector<double> moved = shaken[index][item].dense().numbers();
+      for (size_t i = 0; i < std::min(moved.size(), sway.size()); ++i) {
+        sway[i] =
+            std::isfinite(moved[i]) ? std::max(sway[i], std::abs(moved[i] - steady[i])) : INFINITY;
+      }
+    }
+    return sway;
+  }
+
+ private:
+  const Trial& trial_;
+  double error_;
+  uint64_t shakes_ = 0;
+  std::vector<Results> results_;
+};
+
 class Comparison {
  public:
-  Comparison(const Trial& trial, const Results& other, DType coarsest, bool minds_nan)
-      : trial_(trial), other_(other), minds_nan_(minds_nan) {
-    double epsilon = epsilon_of(coarsest);
-    int64_t terms = largest_size(trial.call) / std::max<int64_t>(largest_size(trial.results), 1);
-    const auto note = [&](const Array& array, size_t, size_t) {
-      epsilon = std::max(epsilon, epsilon_of(array.dtype));
-      for (const int64_t size : array.shape) terms = std::max(terms, size);
-    };
-    for_each_array(trial.call, note);
-    for_each_array(trial.results, note);
-    for_each_array(other, note);
-    error_ = allowed_error(epsilon, terms);
+  Comparison(const Trial& trial, const Results& other, DType coarsest = {})
+      : trial_(trial),
+        other_(other),
+        error_(allowed_error(trial, other, coarsest)),
+        shaking_(trial, error_) {}
+
+  Comparison(const Trial& trial, const Trial& rival, DType coarsest)
+      : Comparison(trial, rival.results, coarsest) {
+    rival_shaking_.emplace(rival, error_);
+    minds_nan_ = true;
   }
 
   std::optional<Difference> find() {
@@ -50,7 +116,7 @@ class Comparison {
     const Array expected = trial_.results[index][item].dense();
     const Array actual = other_[index][item].dense();
     if (expected.shape != actual.shape) {
-      if (is_shape_unsteady(index, item)) return std::nullopt;
+      if (shaking_.moves_shape(index, item)) return std::nullopt;
       return Difference{text(name, " has shape ", Span<const int64_t>(expected.shape)),
                         text(name, " has shape ", Span<const int64_t>(actual.shape))};
     }
@@ -62,6 +128,7 @@ class Comparison {
     // Terms that cancel leave an error that is not in proportion to the result.
     const double floor = error * (root_mean_square(wanted) + 0.1);
     std::vector<double> sway;
+    std::vector<double> noise;
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (std::isnan(wanted[i]) && std::isfinite(got[i]) && is_surely_nan(index, item, i)) {
         return Difference{quote(name, expected, i), quote(name, actual, i)};
@@ -70,8 +137,13 @@ class Comparison {
       if (excess <= 0 || !std::isfinite(wanted[i]) || !can_hold(actual.dtype, wanted[i])) continue;
       if (is_lost_to_range(got[i])) continue;
       if (excess <= error * inputs().largest / 32) continue;  // as in log(exp(x)) - x
-      if (sway.empty()) sway = find_sway(index, item, wanted);
+      if (sway.empty()) sway = shaking_.sway(index, item, wanted);
       if (excess <= 4 * sway[i] || std::isinf(sway[i])) continue;
+      // A rival that computes in fewer digits may round where the exact result stands still.
+      if (rival_shaking_ && std::isfinite(got[i])) {
+        if (noise.empty()) noise = rival_shaking_->sway(index, item, got);
+        if (excess <= 4 * noise[i] && std::isfinite(noise[i])) continue;
+      }
       return Difference{quote(name, expected, i), quote(name, actual, i)};
     }
     return std::nullopt;
@@ -85,7 +157,7 @@ class Comparison {
   // Whether the number is NaN by the kernel's own formula, and not by its inputs or by rounding.
   bool is_surely_nan(size_t index, size_t item, int64_t i) {
     minds_nan_ = minds_nan_ && !trial_.runner.has_left_range() && inputs().are_finite;
-    return minds_nan_ && std::ranges::all_of(shaken(), [&](const Results& results) {
+    return minds_nan_ && std::ranges::all_of(shaking_.results(), [&](const Results& results) {
              const Array& array = results[index][item];
              return !array.rows && i < array.number_count() && std::isnan(array.number(i));
            });
@@ -115,56 +187,13 @@ class Comparison {
     return std::sqrt(sum / std::max<size_t>(values.size(), 1));
   }
 
-  // How far each number moves when the inputs move by the allowed error. That covers long sums,
-  // cancellation, poles and thresholds, with no knowledge of the op.
-  std::vector<double> find_sway(size_t index, size_t item, const std::vector<double>& steady) {
-    std::vector<double> sway(steady.size(), is_shape_unsteady(index, item) ? INFINITY : 0);
-    for (const Results& results : shaken()) {
-      const std::vector<double> moved = results[index][item].dense().numbers();
-      for (size_t i = 0; i < std::min(moved.size(), sway.size()); ++i) {
-        sway[i] =
-            std::isfinite(moved[i]) ? std::max(sway[i], std::abs(moved[i] - steady[i])) : INFINITY;
-      }
-    }
-    return sway;
-  }
-
-  bool is_shape_unsteady(size_t index, size_t item) {
-    return std::ranges::any_of(shaken(), [&](const Results& results) {
-      return results[index][item].shape != trial_.results[index][item].shape;
-    });
-  }
-
-  // In pairs of opposite moves, so that one of the two crosses any threshold that is near.
-  const std::vector<Results>& shaken() {
-    for (; shakes_ < 8; ++shakes_) {
-      Call call = trial_.call;
-      Random random{trial_.seed, shakes_ / 2};
-      for_each_array(call, [&](Array& array, size_t, size_t) {
-        if (!is_inexact(array.dtype)) return;
-        std::vector<double> values = array.numbers();
-        for (double& value : values) {
-          const double move = error_ * (random.flip() ? 1 : -1) * (0.5 + random.fraction());
-          value *= shakes_ % 2 == 0 ? 1 + move : 1 - move;
-        }
-        array.set_numbers(values);
-      });
-      try {
-        shaken_.push_back(trial_.rerun(call));
-      } catch (const Error&) {
-        continue;  // it has left the op's domain
-      }
-    }
-    return shaken_;
-  }
-
   const Trial& trial_;
   const Results& other_;
-  bool minds_nan_;
   double error_;
+  Shaking shaking_;
+  std::optional<Shaking> rival_shaking_;
+  bool minds_nan_ = false;
   std::optional<Inputs> inputs_;
-  uint64_t shakes_ = 0;
-  std::vector<Results> shaken_;
 };
 
 }  // namespace
@@ -180,11 +209,11 @@ Trial::Trial(Runner& runner, const Subject& subject, const Kernel* kernel, const
       observations(runner.observations()) {}
 
 std::optional<Difference> Trial::compare(const Results& other) const {
-  return other == results ? std::nullopt : Comparison(*this, other, {}, false).find();
+  return other == results ? std::nullopt : Comparison(*this, other).find();
 }
 
-std::optional<Difference> Trial::compare_rival(const Results& other, DType coarsest) const {
-  return other == results ? std::nullopt : Comparison(*this, other, coarsest, true).find();
+std::optional<Difference> Trial::compare_rival(const Trial& rival, DType coarsest) const {
+  return rival.results == results ? std::nullopt : Comparison(*this, rival, coarsest).find();
 }
 
 void Trial::expect_same(const Conditions& conditions, FaultKind kind,

@@ -29,7 +29,7 @@ struct Trial {
   std::optional<Difference> compare(const Results& other) const;
   // The same for another kernel's, which must also be NaN where these are. `coarsest` is a dtype
   // that was used on the way to them.
-  std::optional<Difference> compare_rival(const Results& other, DType coarsest) const;
+  std::optional<Difference> compare_rival(const Trial& rival, DType coarsest) const;
 
   // Runs it again, and throws a fault of that kind unless the results are the same.
   void expect_same(const Conditions& conditions, FaultKind kind, const std::string& message) const;

@@ -28,12 +28,13 @@ def check_with_each_seed(plugin, ops=(), share=1):
 
 
 def first_ops(cli, plugin):
-    """Those that the plugin has a part in, without those that are checked along with another."""
+    """The ops that lead to all that the plugin has a part in, and those that a report lists."""
     ops = json.loads(cli("list", "--json").stdout)
     files = {op["name"]: [op["file"], *(kernel["file"] for kernel in op["kernels"])] for op in ops}
-    followers = {op["backward"] for op in ops} | {f"{name}_" for name in files}
-    own = [name for name in files if any(map(plugin.samefile, files[name]))]
-    return [name for name in own if name not in followers], set(own)
+    variants = {f"{name}_" for name in files}
+    own = [name for name in files if name not in variants and any(map(plugin.samefile, files[name]))]
+    backward = {op["backward"] for op in ops}
+    return [name for name in own if name not in backward], set(own)
 
 
 def test_no_installed_plugin_is_left_out(plugins):

@@ -141,6 +141,19 @@ void histogram(Context& /*ctx*/, In<T> x, Out<T> out) {
   }
 }
 
+// Each result is 1 or -1 whatever the inputs, but a float32 mean of two close numbers is rounded.
+template <class T>
+void standardize_pairs(Context& /*ctx*/, In<T> x, Out<T> out) {
+  for (int64_t i = 0; i < x.numel(); i += 2) {
+    const T mean = (x.data()[i] + x.data()[i + 1]) / 2;
+    const T first = x.data()[i] - mean;
+    const T second = x.data()[i + 1] - mean;
+    const T deviation = std::sqrt((first * first + second * second) / 2);
+    out.data()[i] = first / deviation;
+    out.data()[i + 1] = second / deviation;
+  }
+}
+
 // ---- Ties, randomness, indices, state and slowness
 
 // The first of equal maxima takes the whole gradient.
@@ -243,6 +256,10 @@ OPDOCK_PLUGIN(tricky, "1.0.0", p) {
       .rule("n -> 10; sum n")
       .kernel(histogram<float>)
       .kernel(histogram<double>);
+  p.op("standardize_pairs(Tensor x) -> Tensor(out)")
+      .rule("n 2 -> n 2")
+      .kernel(standardize_pairs<float>)
+      .kernel(standardize_pairs<double>);
   p.op("dropout(Tensor x) -> Tensor(out), Tensor(mask)")
       .rule("n -> n, n")
       .effectful()
