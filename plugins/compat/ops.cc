@@ -60,6 +60,8 @@ int aligned_rank(const TensorView& operand, const TensorView& other, int axis) {
   return other.rank() - axis;
 }
 
+bool is_comparison(std::string_view op) { return op == "greater_than" || op == "less_than"; }
+
 template <class Context>
 void aligned(Context& ctx, StridedIn<void> x, StridedIn<void> y, int axis, const std::string& op,
              StridedOut<void> out) {
@@ -73,6 +75,7 @@ void aligned_grad(Context& ctx, StridedIn<void> x, StridedIn<void> y,
                   std::optional<StridedIn<void>> out, StridedIn<void> out_grad, int axis,
                   const std::string& op, std::optional<StridedOut<void>> x_grad,
                   std::optional<StridedOut<void>> y_grad) {
+  if (is_comparison(op)) fail(ErrorCode::unimplemented, op, " has no gradient");
   const View left(x, aligned_rank(x, y, axis));
   const View right(y, aligned_rank(y, x, axis));
   const View left_grad(x_grad ? TensorView(*x_grad) : x, left.rank());
@@ -185,7 +188,7 @@ void aligned_rule(RuleWriter& rule, Meta x, Meta y, int axis) {
 }
 
 void aligned_infer(InferContext& /*ctx*/, std::string_view op, MetaOut out) {
-  if (op == "greater_than" || op == "less_than") return out.set_dtype(dtype_of<bool>());
+  if (is_comparison(op)) return out.set_dtype(dtype_of<bool>());
   require(op == "add" || op == "subtract" || op == "multiply" || op == "divide", "op is \"", op,
           "\", but must be add, subtract, multiply, divide, greater_than or less_than");
 }

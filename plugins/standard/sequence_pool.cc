@@ -91,7 +91,9 @@ template <class T>
 void sequence_pool_grad(Context& ctx, StridedIn<T> x, std::optional<In<int64_t>> max_index,
                         In<T> out_grad, std::string_view pooltype, Out<T> x_grad) {
   const Pool pool = pool_named(pooltype);
-  require(pool != Pool::max || max_index, "MAX needs max_index, which is_test leaves out");
+  if (pool == Pool::max && !max_index) {
+    fail(ErrorCode::unimplemented, "MAX needs max_index, which is_test leaves out");
+  }
   const int64_t width = x.numel() / x.dim(0);
   clear(ctx, x_grad.dtype(), x_grad.numel(), x_grad.data());
   for_each_element(ctx, pool, x, out_grad, [&](int64_t i, int64_t column, Window window) {

@@ -45,7 +45,9 @@ void sequence_pool_grad(Context& ctx, StridedIn<T> x, std::optional<In<int64_t>>
                         double /*pad_value*/, Out<T> x_grad) {
   const Range range("sequence_pool_grad");
   const Pool pool = pool_named(pooltype);
-  require(pool != Pool::max || max_index, "MAX needs max_index, which is_test leaves out");
+  if (pool == Pool::max && !max_index) {
+    fail(ErrorCode::unimplemented, "MAX needs max_index, which is_test leaves out");
+  }
   spread_over_segments(ctx.stream(), sequences_of(ctx, x, out_grad), pool, out_grad.data(),
                        max_index ? max_index->data() : nullptr, x_grad.data());
 }
