@@ -136,8 +136,8 @@ TEST_F(Reload, AThousandVersionsServeEightThreadsAndLeaveNothingBehind) {
 }
 
 TEST_F(Reload, AChildForkedAmidCallsAndReloadsCanCallAndReload) {
-#ifdef __SANITIZE_THREAD__
-  GTEST_SKIP() << "ThreadSanitizer does not follow the child of a process with threads";
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "a sanitizer's own locks stay held in the child of a process with threads";
 #endif
   install(1, false);
   Runtime runtime = start();

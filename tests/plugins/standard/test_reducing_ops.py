@@ -58,7 +58,9 @@ def test_max(check, draw, dtype):
 @pytest.mark.parametrize("shape", [(9001, 70), (70, 9001), (3, 4099, 5), (4099, 2, 3)])
 def test_reductions_longer_than_a_chunk(check, draw, shape):
     for axis in [[0], [1], [0, -1]]:
-        check("sum", summed, draw.tensor(shape), axis, None, False, gradient=False)
+        # Whole numbers add up exactly in any order, however much of the sum cancels.
+        terms = draw.tensor(shape).mul_(4).round_()
+        check("sum", summed, terms, axis, None, False, gradient=False)
         check("max", torch.amax, draw.tensor(shape), axis, False, gradient=False)
 
 
