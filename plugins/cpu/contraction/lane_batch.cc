@@ -21,6 +21,16 @@ int64_t span_of(const Axes& item, Side side) {
   return span;
 }
 
+// Whether the lanes would run along one row of a matrix product. They would transpose the same
+// items for each row, where a packed product does so once.
+bool is_row_of_product(const Axes& batch, const Axes& item) {
+  if (batch[0].a != 0 && batch[0].b != 0) return false;
+  const Side along = batch[0].a != 0 ? &Axis::a : &Axis::b;
+  const auto counts_rows = [&](const Axis& axis) { return axis.*along == 0 && !axis.is_summed(); };
+  return std::ranges::any_of(item, &Axis::is_summed) && std::ranges::none_of(item, counts_rows) &&
+         std::ranges::any_of(batch, counts_rows);
+}
+
 class LaneBatchStep : public StepKernel {
  public:
   // The first axis of the batch fills the lanes.
@@ -77,7 +87,7 @@ StepPointer try_lane_batch(const Contraction& step, DType dtype, int threads) {
   const Axes batch(last_long, step.axes.rend());
   const Axes item(last_long.base(), step.axes.end());
   if (batch.empty() || item.empty() || batch[0].is_summed() || batch[0].size < 4 * lanes ||
-      size_of(item) > most_terms) {
+      size_of(item) > most_terms || is_row_of_product(batch, item)) {
     return nullptr;
   }
   const int64_t results = span_of(item, &Axis::c);

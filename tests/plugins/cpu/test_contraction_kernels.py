@@ -61,6 +61,8 @@ def operands_of(equation, sizes, dtype, generator):
         ("packed", "dabf,fc->cdba", {"d": 13, "a": 21, "b": 19, "f": 7, "c": 23}),
         ("packed", "afe,fc->eca", {"a": 203, "f": 18, "e": 61, "c": 11}),
         ("packed", "zij,zjk->kiz", {"z": 3, "i": 211, "j": 45, "k": 27}),
+        ("packed", "ik,jk->ij", {"i": 37, "j": 301, "k": 3}),
+        ("packed", "ik,jlk->ijl", {"i": 37, "j": 301, "k": 2, "l": 3}),
         ("packed, split sum", "dac,bcd->ba", {"a": 13, "b": 25, "c": 83, "d": 101}),
         ("map", "i,j->ij", {"i": 131, "j": 5003}),
         ("map", "ij,ji->ij", {"i": 301, "j": 167}),
@@ -73,6 +75,7 @@ def operands_of(equation, sizes, dtype, generator):
         ("lane batch", "bij,bj->bi", {"b": 20011, "i": 3, "j": 3}),
         ("lane batch", "bij,bkj->bki", {"b": 1283, "i": 3, "j": 4, "k": 2}),
         ("lane batch", "abij,ajk->abik", {"a": 19, "b": 67, "i": 2, "j": 3, "k": 3}),
+        ("lane batch", "bk,jk->bj", {"b": 1283, "j": 3, "k": 3}),
         ("lane batch", "bi,bi->b", {"b": 523, "i": 2}),
     ],
 )
