@@ -69,8 +69,8 @@ class Gradient:
 
     A call's `values` are its arguments and then its outputs. The node saves the tensors whose
     elements the backward op reads, and keeps the attributes and the outlines of some others. In the
-    backward pass, the outputs' gradients, the backward op's own defaults and the saved tensors follow
-    them. Whatever the schema decides is worked out here, since a small call's cost is its Python.
+    backward pass, the outputs' gradients, the backward op's own defaults and the saved tensors
+    follow them. What the schema decides is worked out here, as a small call's cost is its Python.
     """
 
     def __init__(self, op: Operator) -> None:

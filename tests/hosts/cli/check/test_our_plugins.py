@@ -32,7 +32,9 @@ def first_ops(cli, plugin):
     ops = json.loads(cli("list", "--json").stdout)
     files = {op["name"]: [op["file"], *(kernel["file"] for kernel in op["kernels"])] for op in ops}
     variants = {f"{name}_" for name in files}
-    own = [name for name in files if name not in variants and any(map(plugin.samefile, files[name]))]
+    own = [
+        name for name in files if name not in variants and any(map(plugin.samefile, files[name]))
+    ]
     backward = {op["backward"] for op in ops}
     return [name for name in own if name not in backward], set(own)
 
