@@ -1,6 +1,7 @@
 """Time and memory at a usual size and at ten times that. Each figure is from a new process."""
 
 import argparse
+import ctypes
 import itertools
 import multiprocessing
 import os
@@ -93,6 +94,7 @@ def peak_kib():
 def cost(job, root, count):
     """Milliseconds, and how far the peak of resident memory rises, in KiB."""
     run = job(root, count)
+    ctypes.CDLL(None).malloc_trim(0)  # or a small job fits in freed pages, and seems to need none
     Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
     before, started = peak_kib(), time.perf_counter()
     run()
