@@ -68,6 +68,7 @@ def main():
     os.environ["OPDOCK_PLUGIN_PATH"] = str(BUILT / "plugins")
 
     sides = ("opdock", "tvm_ffi", "torch")
+    pool = ThreadPoolExecutor(2)
     rows = {
         "C++, validated, output given": [compiled(side, "given") for side in sides],
         "C++, prepared (TVM FFI: unchecked)": [
@@ -77,7 +78,7 @@ def main():
         "C++, allocating": [compiled(side, "allocating") for side in sides],
         "C++, validated, shapes not seen lately": [compiled("opdock", "unplanned")],
         "C++, validated, in two threads at once": [
-            functools.partial(in_two_threads, ThreadPoolExecutor(2), compiled("opdock", "given"))
+            functools.partial(in_two_threads, pool, compiled(side, "given")) for side in sides
         ],
         "Python, NumPy in and out (PyTorch: its tensors)": python_sides(),
     }
