@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 C_API, NODE = "hosts/api/include", "hosts/engines/node/include"
+SUBSTITUTION = "hosts/engines/substitution"
 # Each may also include itself and sdk/.
 MAY_INCLUDE = {
     "sdk": [],
@@ -17,9 +18,10 @@ MAY_INCLUDE = {
     C_API: [],
     "hosts/python": [C_API],
     "hosts/engines/node": [C_API],
-    "hosts/engines/torch": [C_API, "hosts/python"],
+    SUBSTITUTION: [C_API],
+    "hosts/engines/torch": [C_API, SUBSTITUTION, "hosts/python"],
     "hosts/engines/jax": [C_API, NODE],
-    "hosts/engines/onnxruntime": [C_API, NODE],
+    "hosts/engines/onnxruntime": [C_API, NODE, SUBSTITUTION],
     "hosts/command": [C_API],
     "hosts/gen": ["hosts/command", "core/base", "core/schema"],
     "hosts/check": [

@@ -167,4 +167,22 @@ void call_foreign(const OpdockOp& handle, const OpdockKernelSignature& signature
   rethrow_about(foreign.name());
 }
 
+std::pair<const OpdockOp*, int64_t> choose_for_foreign(const OpdockOp& handle,
+                                                       const OpdockKernelSignature& signature,
+                                                       const ForeignOp& foreign) try {
+  Workspace& workspace = Workspace::of_this_thread();
+  Arena& arena = workspace.scratch;
+  const EpochGuard guard(workspace.reader);
+  const ArenaScope scope(arena);
+  const Op& op = resolve(handle);
+  const ForeignArguments args(op.definition(), signature, foreign, OPDOCK_VALUE_TENSOR, arena);
+  const BoundCall bound = bind_call(op, args.values(), arena);
+  const Values outputs = arena.make_array<OpdockValue>(op.definition().outputs.size());
+  const Kernel* kernel =
+      workspace.plans.find_or_make(*bound.op, bound.args, outputs, arena).plan.kernel;
+  return {bound.op->handle, kernel != nullptr ? kernel - bound.op->kernels.data() : -1};
+} catch (...) {
+  rethrow_about(foreign.name());
+}
+
 }  // namespace opdock::core

@@ -14,4 +14,10 @@ void infer_foreign(const OpdockOp& handle, const OpdockKernelSignature& signatur
 void call_foreign(const OpdockOp& handle, const OpdockKernelSignature& signature,
                   const ForeignOp& foreign, const CallOptions& options);
 
+// The op whose kernel that call would run, after any `invoke`, and the kernel's index among its
+// kernels. The index is -1 for an op that only makes views.
+std::pair<const OpdockOp*, int64_t> choose_for_foreign(const OpdockOp& handle,
+                                                       const OpdockKernelSignature& signature,
+                                                       const ForeignOp& foreign);
+
 }  // namespace opdock::core

@@ -5,6 +5,7 @@
 #include <opdock/c_api/mapping.h>
 
 #include <ranges>
+#include <tuple>
 
 #include "core/base/error.h"
 #include "core/call/workspace.h"
@@ -84,6 +85,18 @@ OpdockError* opdock_kernel_signature_call(OpdockRuntime* runtime,
     const OpdockKernelSignature call = read_kernel_signature(signature);
     call_foreign(find_op(runtime, call.name, foreign), call, foreign,
                  opdock::api::HostOptions(options));
+  });
+}
+
+OpdockError* opdock_kernel_signature_choose(OpdockRuntime* runtime,
+                                            const OpdockKernelSignature* signature,
+                                            const OpdockMappingContext* context,
+                                            const OpdockOp** op, int64_t* kernel) {
+  return catch_errors([&] {
+    const ForeignOp foreign(context);
+    const OpdockKernelSignature call = read_kernel_signature(signature);
+    std::tie(*op, *kernel) =
+        choose_for_foreign(find_op(runtime, call.name, foreign), call, foreign);
   });
 }
 

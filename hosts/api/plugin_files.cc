@@ -35,7 +35,8 @@ class OwnedFileList : public OpdockFileList {
                    .cause = file.problem.cause.c_str(),
                    .remedy = file.problem.remedy.c_str(),
                    .notes = notes_[i].data(),
-                   .note_count = notes_[i].size()};
+                   .note_count = notes_[i].size(),
+                   .digest = file.digest.c_str()};
       pointers_.push_back(&infos_[i]);
     }
     struct_size = sizeof(OpdockFileList);

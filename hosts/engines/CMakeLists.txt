@@ -1,4 +1,5 @@
 add_subdirectory(node)
+add_subdirectory(substitution)
 add_subdirectory(torch)
 add_subdirectory(jax)
 add_subdirectory(onnxruntime)

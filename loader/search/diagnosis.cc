@@ -48,6 +48,7 @@ FileStatus diagnose_plugin(const Candidate& candidate, const core::Snapshot& sna
     }
   }
   if (const Report* report = candidate.build.report.get()) {
+    file.digest = report->copy_digest;
     if (!report->output.empty()) {
       file.notes.push_back(text("it prints when it is loaded: \"", report->output, '"'));
     }

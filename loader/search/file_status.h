@@ -29,6 +29,7 @@ struct FileStatus {
   Problem problem;
   std::string plugin;  // the plugin's name, if the file has a manifest
   std::string version;
+  std::string digest;  // of the build in use; empty for a plugin that is linked in
   bool is_open = false;
   std::vector<std::string> notes;
   // Why the file takes effect only at the next reload, as in "it has changed". Otherwise empty.

@@ -1,7 +1,7 @@
 opdock_add_plugin(compat VERSION ${PROJECT_VERSION}
   YAML ops.yaml
   COMPAT paddle.yaml
-  SOURCES onnx.cc ops.cc paddle.cc)
+  SOURCES aten.cc onnx.cc onnx_layers.cc ops.cc paddle.cc)
 # Its dialects have functions of the same names.
 set_target_properties(compat PROPERTIES UNITY_BUILD OFF)
 target_include_directories(compat PRIVATE "${PROJECT_SOURCE_DIR}/plugins")

@@ -6,41 +6,13 @@
 #include <cstring>
 #include <numeric>
 
+#include "compat/onnx_node.h"
+
 namespace compat_ops {
 namespace {
 
 using namespace opdock;
-
-using Node = const ArgumentMappingContext&;
-using Ints = std::vector<int64_t>;
-
-constexpr const char* inputs = "input";
-constexpr const char* outputs = "output";
-
-ArgumentSource input(int64_t index) { return {inputs, index}; }
-Dims dims_of(Node node, size_t index) { return node.required_input(inputs, index).dims(); }
-DType dtype_of_data(Node node) { return node.required_input(inputs).dtype(); }
-
-bool is_before(Node node, int64_t opset) { return node.version() != 0 && node.version() < opset; }
-
-void require_opset(Node node, int64_t first) {
-  if (!is_before(node, first)) return;
-  fail(ErrorCode::not_found, "it is not in opset ", node.version(), ", but came with ", first);
-}
-
-void require_at_most(Node node, size_t count) {
-  require(node.input_size(inputs) <= count, "it has ", node.input_size(inputs),
-          " inputs, but takes at most ", count, " in this opset");
-}
-
-// The standard ops would promote, which ONNX never does.
-void require_one_dtype(Node node) {
-  for (size_t i = 1; i < node.input_size(inputs); ++i) {
-    const DType dtype = node.required_input(inputs, i).dtype();
-    require(dtype == dtype_of_data(node), "input ", i, " is ", dtype, ", but input 0 is ",
-            dtype_of_data(node));
-  }
-}
+using namespace onnx_node;
 
 // In opset 1 some counts are inputs with the data's own dtype. Nothing while they have no value.
 std::optional<Ints> read_counts(Node node, size_t index) {
@@ -108,6 +80,18 @@ KernelSignature reduction(Node node, std::string op, int64_t opset) {
   return {op, {input(0)}, {axes, keepdims}, {outputs}};
 }
 
+KernelSignature cast(Node node) {
+  // In the order of TensorProto.DataType, from 1 on.
+  constexpr std::string_view names[] = {
+      "float32", "uint8",   "int8",    "uint16", "int16",  "int32",     "int64",      "",
+      "bool",    "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"};
+  require_opset(node, 6);
+  const auto code = node.attr<int64_t>("to");
+  const DType dtype = code >= 1 && code <= std::ssize(names) ? dtype_named(names[code - 1]) : DType();
+  require(static_cast<bool>(dtype), "opdock has no dtype for the TensorProto.DataType ", code);
+  return {"cast", {inputs}, {constant(dtype)}, {outputs}};
+}
+
 KernelSignature concat(Node node) {
   require_one_dtype(node);
   const int64_t axis =
@@ -133,6 +117,11 @@ KernelSignature matmul(Node node) {
   require_at_most(node, 2);
   require_one_dtype(node);
   return {"matmul", {input(0), input(1)}, {}, {outputs}};
+}
+
+KernelSignature nonzero(Node node) {
+  require_opset(node, 9);
+  return {"compat.nonzero_by_axis", {inputs}, {}, {outputs}};
 }
 
 KernelSignature relu(Node /*node*/) { return {"relu", {inputs}, {}, {outputs}}; }
@@ -201,6 +190,12 @@ KernelSignature split(Node node) {
   return {"split", {input(0)}, {sections, constant(axis)}, {outputs}};
 }
 
+KernelSignature swish(Node node) {
+  require_opset(node, 24);
+  require(node.attr("alpha", 1.0) == 1, "only an alpha of 1 is mapped");
+  return {"silu", {inputs}, {}, {outputs}};
+}
+
 // Before opset 6 it repeats one axis, and its inputs are the data, the count and that axis.
 Attribute repeats_of_one_axis(Node node) {
   const Dims dims = dims_of(node, 0);
@@ -245,14 +240,19 @@ void add_onnx_mappings(PluginBuilder& plugin) {
       {"ReduceSum", [](Node node) { return reduction(node, "sum", 13); }},
       {"ReduceMean", [](Node node) { return reduction(node, "mean", 18); }},
       {"ReduceMax", [](Node node) { return reduction(node, "max", 18); }},
+      {"Greater", [](Node node) { return arithmetic(node, "greater_than"); }},
+      {"Less", [](Node node) { return arithmetic(node, "less_than"); }},
+      {"Cast", cast},
       {"Concat", concat},
       {"Einsum", einsum},
       {"Gelu", gelu},
       {"MatMul", matmul},
+      {"NonZero", nonzero},
       {"Relu", relu},
       {"Reshape", reshape},
       {"Softmax", softmax},
       {"Split", split},
+      {"Swish", swish},
       {"Tile", tile},
       {"Transpose", transpose}};
   for (const auto& [type, function] : mappings) add_mapping(plugin, "onnx", type, function);

@@ -7,5 +7,7 @@
 namespace compat_ops {
 
 void add_onnx_mappings(opdock::PluginBuilder& plugin);
+// Those of whole layers: linear, attention, normalisation and embedding.
+void add_onnx_layer_mappings(opdock::PluginBuilder& plugin);
 
 }  // namespace compat_ops

@@ -141,6 +141,28 @@ void scaled_matmul_grad(Context& ctx, StridedIn<void> x, StridedIn<void> y,
 }
 
 template <class Context>
+void gemm(Context& ctx, StridedIn<void> x, StridedIn<void> y, StridedIn<void> z, bool transpose_x,
+          bool transpose_y, Scalar alpha, Scalar beta, Out<void> out) {
+  const std::array<Value, 7> args{x, y, z, transpose_x, transpose_y, alpha, beta};
+  const std::array<Value, 5> product{x, y, transpose_x, transpose_y, alpha};
+  if (beta.to<Complex128>() == 0.0) return ctx.call("compat.scaled_matmul", product, out);
+  const auto add_terms = [&] {
+    ctx.call("add",
+             {ctx.template call<void>("compat.scaled_matmul", product),
+              ctx.template call<void>("scale", {z, beta})},
+             out);
+  };
+  keep_in_range(ctx.raw(), out.dtype(), "compat.gemm", args, {out}, add_terms, [] {});
+}
+
+template <class Context>
+void nonzero_by_axis(Context& ctx, StridedIn<void> condition, Pending<Out<int64_t>> out) {
+  const auto rows = ctx.template call<int64_t>("nonzero", {condition});
+  const int64_t swapped[] = {1, 0};
+  ctx.call("transpose", {rows, Ints(swapped, 2)}, ctx.allocate(out, {rows.dim(1), rows.dim(0)}));
+}
+
+template <class Context>
 void flat_softmax(Context& ctx, In<void> x, int axis, Out<void> out) {
   int64_t length = 1;
   for (int i = normalize_axis(axis, x.rank()); i < x.rank(); ++i) length *= x.dim(i);
@@ -229,6 +251,17 @@ void scaled_matmul_rule(RuleWriter& rule, Meta x, Meta y, bool transpose_x, bool
   write_matmul_rule(rule, x, y, transpose_x, transpose_y);
 }
 
+// "m k, k n, #m #n -> m n; sum k" would make each rank add z, so no rank may have a part of k.
+void gemm_rule(RuleWriter& rule, Meta z, bool transpose_x, bool transpose_y) {
+  require(z.rank() <= 2, "z has rank ", z.rank(), ", but must broadcast to a matrix");
+  rule << (transpose_x ? "!k m, " : "m !k, ") << (transpose_y ? "n k," : "k n,")
+       << (z.rank() == 2 ? " #m" : "") << (z.rank() >= 1 ? " #n" : "") << " -> m n";
+}
+
+void nonzero_by_axis_infer(InferContext& /*ctx*/, Meta condition, MetaOut out) {
+  out.set_shape({condition.rank(), Dim()});
+}
+
 void flat_softmax_rule(RuleWriter& rule, Meta x, int axis) {
   const int first = normalize_axis(axis, x.rank());
   for (const char* end : {" ->", ""}) {
@@ -282,6 +315,12 @@ void scaled_matmul_kernels(KernelSet& kernels) {
 
 void scaled_matmul_grad_kernels(KernelSet& kernels) {
   kernels.add(scaled_matmul_grad<Context>).add(scaled_matmul_grad<Cuda>);
+}
+
+void gemm_kernels(KernelSet& kernels) { kernels.add(gemm<Context>).add(gemm<Cuda>); }
+
+void nonzero_by_axis_kernels(KernelSet& kernels) {
+  kernels.add(nonzero_by_axis<Context>).add(nonzero_by_axis<Cuda>);
 }
 
 void flat_softmax_kernels(KernelSet& kernels) {

@@ -40,6 +40,26 @@
   output: Tensor(x_grad), Tensor(y_grad)
   kernel: {func: scaled_matmul_grad}
 
+- op: gemm
+  doc: alpha * x y + beta * z, for matrices x and y. z is broadcast, and not read if beta is 0.
+  args: (Tensor x, Tensor y, Tensor z, bool transpose_x = false, bool transpose_y = false,
+    Scalar alpha = 1.0, Scalar beta = 1.0)
+  output: Tensor(out)
+  rule: {func: gemm_rule, param: [z, transpose_x, transpose_y]}
+  kernel: {func: gemm, data_type: "x, y, z"}
+  data_transform:
+    support_trans_dtype: x, y, z
+  example: x=float32[3, 4], y=float32[5, 4], z=float32[3, 1], transpose_y=true, alpha=0.5, beta=2
+
+- op: nonzero_by_axis
+  doc: The indices of the elements that are not zero, one row for each axis.
+  args: (Tensor condition)
+  output: Tensor(out)
+  infer_meta: {func: nonzero_by_axis_infer}
+  out_dtype: "out: int64"
+  kernel: {func: nonzero_by_axis}
+  example: condition=int64[2, 3] {1, 0, 0, 0, 2, 3}
+
 - op: flat_softmax
   doc: softmax over all the axes from `axis` on, taken as one.
   args: (Tensor x, int axis)

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <map>
 
+#include "compat/aten.h"
 #include "compat/onnx.h"
 #include "compat_ops.h"
 
@@ -187,7 +188,9 @@ void add_manual_mappings(PluginBuilder& plugin) {
   add("matmul", first_matmul, first_matmul);
   add("reshape2", reshape2, reshape2_grad);
   add("split", split);
+  add_aten_mappings(plugin);
   add_onnx_mappings(plugin);
+  add_onnx_layer_mappings(plugin);
 }
 
 }  // namespace compat_ops

@@ -12,6 +12,12 @@ opdock_add_extension(opdock_torch opdock/torch
   native/shim.cc
   native/shortcut.cc
   native/slots.cc
-  native/threads.cc)
+  native/threads.cc
+  substitute/aten_call.cc
+  substitute/constants.cc
+  substitute/dispatcher.cc
+  substitute/interception.cc
+  substitute/op_times.cc)
+target_link_libraries(opdock_torch PRIVATE opdock_substitution)
 add_dependencies(opdock_torch opdock_python)
 opdock_install_python()

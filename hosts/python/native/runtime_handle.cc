@@ -1,5 +1,6 @@
 #include "hosts/python/native/runtime_handle.h"
 
+#include <opdock/c_api/mapping.h>
 #include <opdock/op.h>
 
 #include <memory>
@@ -22,6 +23,17 @@ nb::list op_names(const RuntimeHandle& runtime) {
     names.append(to_str({name.as.string.data, name.as.string.size}));
   }
   return names;
+}
+
+nb::list mappings(const RuntimeHandle& runtime) {
+  const OpdockMappingList* list = nullptr;
+  check(opdock_runtime_list_mappings(runtime.raw(), &list));
+  const std::shared_ptr<const OpdockMappingList> owned(list, opdock_mapping_list_release);
+  nb::list pairs;
+  for (size_t i = 0; i < list->mapping_count; ++i) {
+    pairs.append(nb::make_tuple(to_str(list->mappings[i]->dialect), to_str(list->mappings[i]->type)));
+  }
+  return pairs;
 }
 
 }  // namespace
@@ -96,6 +108,7 @@ void define_runtime(nb::module_& module) {
       .def("address",
            [](const RuntimeHandle& self) { return reinterpret_cast<uintptr_t>(self.raw()); })
       .def("report_messages", [](RuntimeHandle& self) { self.finish(nullptr); })
+      .def("mappings", mappings)
       .def("op_names", op_names);
 }
 

@@ -15,7 +15,9 @@ bool Api::succeeds(OrtStatus* status) const {
 
 void Api::rethrow(OrtStatus* status) const {
   const Owned<OrtStatus> owned(status, table_->ReleaseStatus);
-  throw Error(ErrorCode::failed, table_->GetErrorMessage(status));
+  const bool is_invalid = table_->GetErrorCode(status) == ORT_INVALID_ARGUMENT;
+  throw Error(is_invalid ? ErrorCode::invalid_argument : ErrorCode::failed,
+              table_->GetErrorMessage(status));
 }
 
 OrtStatus* Api::current_status() const noexcept {

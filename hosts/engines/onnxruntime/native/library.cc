@@ -10,6 +10,7 @@
 
 #include <opdock/graph/node.h>
 #include "hosts/engines/onnxruntime/native/custom_op.h"
+#include "hosts/engines/onnxruntime/substitute/substitutions.h"
 
 namespace opdock::onnxruntime {
 namespace {
@@ -112,10 +113,14 @@ class Library {
     const std::scoped_lock lock(mutex_);
     auto found = std::ranges::find(catalogs_, api, &Catalog::api);
     if (found == catalogs_.end()) {
-      found =
-          catalogs_.emplace(found, api, runtime_ != nullptr ? runtime_ : Runtime::shared().raw());
+      found = catalogs_.emplace(found, api, runtime_in_use());
     }
     return found->current_domain();
+  }
+
+  OpdockRuntime* runtime() {
+    const std::scoped_lock lock(mutex_);
+    return runtime_in_use();
   }
 
   void update() {
@@ -124,6 +129,10 @@ class Library {
   }
 
  private:
+  OpdockRuntime* runtime_in_use() const {
+    return runtime_ != nullptr ? runtime_ : Runtime::shared().raw();
+  }
+
   std::mutex mutex_;
   OpdockRuntime* runtime_ = nullptr;
   std::list<Catalog> catalogs_;
@@ -146,6 +155,7 @@ extern "C" OPDOCK_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options
     return base->GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
   }
   return api.catch_errors([&] {
+    substitute_if_asked(api, options, Library::instance().runtime(), base->GetVersionString());
     int is_registered = 0;
     api.check(api->HasSessionConfigEntry(options, registered_key, &is_registered));
     if (is_registered != 0) return;

@@ -11,10 +11,10 @@ int32_t usable_cpus() {
 
 }  // namespace
 
-Resources::Resources(const Api& api, OrtKernelContext* context)
+Resources::Resources(const Api& api, OrtKernelContext* context, int32_t threads)
     : api_(api),
       context_(context),
-      pool_{sizeof pool_, this, usable_cpus(), run},
+      pool_{sizeof pool_, this, threads > 0 ? threads : usable_cpus(), run},
       allocator_{sizeof allocator_, this, allocate, release},
       options_{sizeof options_, nullptr, &pool_, &allocator_} {}
 

@@ -9,8 +9,8 @@ namespace opdock::onnxruntime {
 
 class Resources {
  public:
-  // On the CPU.
-  Resources(const Api& api, OrtKernelContext* context);
+  // On the CPU. With 0 `threads`, loops are cut up for all of the process's CPUs.
+  Resources(const Api& api, OrtKernelContext* context, int32_t threads = 0);
   Resources(const Resources&) = delete;
   Resources& operator=(const Resources&) = delete;
   ~Resources() {

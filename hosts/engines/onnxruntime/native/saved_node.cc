@@ -54,17 +54,7 @@ std::vector<T> read_all(const Api& api, const OrtOpAttr* attribute, OrtOpAttrTyp
 std::optional<Attribute> read(const Api& api, const OrtShapeInferContext* node, const char* name) {
   const OrtOpAttr* attribute = nullptr;
   if (!api.succeeds(api->ShapeInferContext_GetAttribute(node, name, &attribute))) return {};
-  OrtOpAttrType type{};
-  api.succeeds(
-      api->OpAttr_GetType(attribute, &type));  // fails for the types that it has no name for
-  if (type == ORT_OP_ATTR_INT) return read_all<int64_t>(api, attribute, type).at(0);
-  if (type == ORT_OP_ATTR_FLOAT) return double{read_all<float>(api, attribute, type).at(0)};
-  if (type == ORT_OP_ATTR_INTS) return read_all<int64_t>(api, attribute, type);
-  if (type == ORT_OP_ATTR_FLOATS) return widened(read_all<float>(api, attribute, type));
-  require(type == ORT_OP_ATTR_STRING, "expected the type INT, INTS, FLOAT, FLOATS or STRING, ",
-          "but got ", type == ORT_OP_ATTR_STRINGS ? "STRINGS" : "a tensor, graph or type");
-  const std::vector<char> chars = read_all<char>(api, attribute, type);
-  return std::string(chars.begin(), chars.end());
+  return read_attribute(api, attribute);
 }
 
 template <class Source>
@@ -93,6 +83,20 @@ graph::Attributes read_each(const CustomOp& op, const Source* node) {
 }
 
 }  // namespace
+
+Attribute read_attribute(const Api& api, const OrtOpAttr* attribute) {
+  OrtOpAttrType type{};
+  api.succeeds(
+      api->OpAttr_GetType(attribute, &type));  // fails for the types that it has no name for
+  if (type == ORT_OP_ATTR_INT) return read_all<int64_t>(api, attribute, type).at(0);
+  if (type == ORT_OP_ATTR_FLOAT) return double{read_all<float>(api, attribute, type).at(0)};
+  if (type == ORT_OP_ATTR_INTS) return read_all<int64_t>(api, attribute, type);
+  if (type == ORT_OP_ATTR_FLOATS) return widened(read_all<float>(api, attribute, type));
+  require(type == ORT_OP_ATTR_STRING, "expected the type INT, INTS, FLOAT, FLOATS or STRING, ",
+          "but got ", type == ORT_OP_ATTR_STRINGS ? "STRINGS" : "a tensor, graph or type");
+  const std::vector<char> chars = read_all<char>(api, attribute, type);
+  return std::string(chars.begin(), chars.end());
+}
 
 graph::Attributes read_attributes(const CustomOp& op, const OrtKernelInfo* node) {
   return read_each(op, node);

@@ -10,4 +10,7 @@ namespace opdock::onnxruntime {
 graph::Attributes read_attributes(const CustomOp& op, const OrtKernelInfo* node);
 graph::Attributes read_attributes(const CustomOp& op, const OrtShapeInferContext* node);
 
+// Throws for a type that an Attribute can't hold.
+graph::Attribute read_attribute(const Api& api, const OrtOpAttr* attribute);
+
 }  // namespace opdock::onnxruntime

@@ -1,6 +1,7 @@
 // The extension opdock.torch._native, which ../opdock/torch/_native.pyi describes.
 #include "hosts/engines/torch/native/shortcut.h"
 #include "hosts/engines/torch/native/slots.h"
+#include "hosts/engines/torch/substitute/interception.h"
 
 NB_MODULE(_native, module) {
   using namespace opdock::python;
@@ -9,4 +10,5 @@ NB_MODULE(_native, module) {
   nb::module_::import_("opdock._native");
   torch::define_slots(module);
   torch::define_shortcut(module);
+  torch::define_substitution(module);
 }

@@ -12,6 +12,23 @@ bool find_optional(Function*& function, const char* name) {
   return function != nullptr;
 }
 
+// In at::Float32Backend, at::Float32Op and at::Float32Precision.
+constexpr int cuda_backend = 1;
+constexpr int mkldnn_backend = 2;
+constexpr int conv_op = 1;
+constexpr int matmul_op = 3;
+constexpr int tf32_precision = 2;
+constexpr int bf16_precision = 3;
+
+// It asks at::globalContext().float32Precision(), and gives 0 if this PyTorch can't tell.
+int float32_precision(int backend, int op) {
+  static const auto context =
+      reinterpret_cast<void* (*)()>(find_function(cpu_library, "_ZN2at13globalContextEv"));
+  static const auto precision = reinterpret_cast<int (*)(void*, int, int)>(find_function(
+      cpu_library, "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE"));
+  return context != nullptr && precision != nullptr ? precision(context(), backend, op) : 0;
+}
+
 }  // namespace
 
 std::optional<ThreadState> find_thread_state() {
@@ -28,17 +45,14 @@ std::optional<ThreadState> find_thread_state() {
   return is_complete ? std::optional(state) : std::nullopt;
 }
 
-// It asks at::globalContext().float32Precision().
-bool allows_tf32() {
-  static const auto context =
-      reinterpret_cast<void* (*)()>(find_function(cpu_library, "_ZN2at13globalContextEv"));
-  static const auto precision = reinterpret_cast<int (*)(void*, int, int)>(find_function(
-      cpu_library, "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE"));
-  // In at::Float32Backend, at::Float32Op and at::Float32Precision.
-  constexpr int cuda = 1;
-  constexpr int matmul = 3;
-  constexpr int tf32 = 2;
-  return context != nullptr && precision != nullptr && precision(context(), cuda, matmul) == tf32;
+bool allows_tf32() { return float32_precision(cuda_backend, matmul_op) == tf32_precision; }
+
+bool allows_rounding_on_cpu() {
+  const auto rounds = [](int op) {
+    const int precision = float32_precision(mkldnn_backend, op);
+    return precision == tf32_precision || precision == bf16_precision;
+  };
+  return rounds(matmul_op) || rounds(conv_op);
 }
 
 }  // namespace opdock::python::torch

@@ -24,5 +24,7 @@ std::optional<ThreadState> find_thread_state();
 // Whether torch's own float32 matrix products on a GPU use TF32. False if this PyTorch can't tell,
 // so that products keep their full precision.
 bool allows_tf32();
+// Whether torch's own float32 products or convolutions on the CPU may round their operands.
+bool allows_rounding_on_cpu();
 
 }  // namespace opdock::python::torch

@@ -8,15 +8,6 @@
 namespace opdock::python::torch {
 namespace {
 
-template <class Function>
-void find(Function*& function, const char* name) {
-  function = reinterpret_cast<Function*>(find_function(cpu_library, name));
-  if (function == nullptr) {
-    fail(ErrorCode::unimplemented, "opdock.torch needs PyTorch 2.10 or later, but this one's ",
-         cpu_library, " lacks ", name);
-  }
-}
-
 int32_t find_constant(const std::string& name) {
   int32_t (*constant)() = nullptr;
   find(constant, ("aoti_torch_" + name).c_str());
@@ -37,6 +28,7 @@ void find_tensor_functions(Shim& found) {
   find(found.undefined, "aoti_torch_new_uninitialized_tensor");
   find(found.empty, "aoti_torch_empty_strided");
   find(found.reinterpret, "aoti_torch__alloc_from_pool");
+  find(found.assign, "aoti_torch_assign_tensors");
   find(found.delete_tensor, "aoti_torch_delete_tensor_object");
 }
 

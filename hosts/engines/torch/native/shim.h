@@ -49,6 +49,7 @@ struct Shim {
   // Another tensor on the same storage, which autograd does not take for a view.
   Status (*reinterpret)(TensorObject* tensor, int64_t byte_offset, int32_t dtype, int64_t rank,
                         const int64_t* sizes, const int64_t* strides, TensorObject** result);
+  Status (*assign)(const void* from, void* to);  // each is the address of an at::Tensor
   Status (*delete_tensor)(TensorObject* tensor);
 
   Status (*new_list)(size_t capacity, ListObject** result);
@@ -84,6 +85,15 @@ inline constexpr const char* cpu_library = "libtorch_cpu.so";
 
 // A function of a library that is loaded already, or null.
 void* find_function(const char* library, const char* name);
+
+template <class Function>
+void find(Function*& function, const char* name) {
+  function = reinterpret_cast<Function*>(find_function(cpu_library, name));
+  if (function == nullptr) {
+    fail(ErrorCode::unimplemented, "opdock.torch needs PyTorch 2.10 or later, but this one's ",
+         cpu_library, " lacks ", name);
+  }
+}
 
 // Torch logs the cause of a failure, and does not pass it on.
 [[noreturn]] void fail_in_torch();

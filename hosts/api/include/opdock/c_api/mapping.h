@@ -21,7 +21,7 @@ OPDOCK_EXPORT OpdockError* opdock_runtime_map(OpdockRuntime* runtime,
                                               const OpdockKernelSignature** signature);
 OPDOCK_EXPORT void opdock_kernel_signature_release(const OpdockKernelSignature* signature);
 
-/* These two take any signature, also one that the host has filled in. The context's functions may
+/* These three take any signature, also one that the host has filled in. The context's functions may
  * call opdock. If they fail, some outputs may have been stored already. */
 
 /* Describes each output that has a variable, through set_meta and share_lod. An attribute whose
@@ -37,6 +37,13 @@ OPDOCK_EXPORT OpdockError* opdock_kernel_signature_call(OpdockRuntime* runtime,
                                                         const OpdockKernelSignature* signature,
                                                         const OpdockMappingContext* context,
                                                         const OpdockCallOptions* options);
+/* Says which kernel opdock_kernel_signature_call would run, and runs nothing. `op` is the op that
+ * has the kernel, after any `invoke`. `kernel` is an index into its OpdockOpInfo.kernels until the
+ * next reload, or -1 if the op only makes views. */
+OPDOCK_EXPORT OpdockError* opdock_kernel_signature_choose(OpdockRuntime* runtime,
+                                                          const OpdockKernelSignature* signature,
+                                                          const OpdockMappingContext* context,
+                                                          const OpdockOp** op, int64_t* kernel);
 
 typedef struct OpdockMappingInfo {
   uint32_t struct_size;

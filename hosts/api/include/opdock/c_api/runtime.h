@@ -133,6 +133,7 @@ typedef struct OpdockFileInfo {
   const char* remedy;       /* "build or copy it again" */
   const char* const* notes; /* what else is worth knowing, such as a kernel that is shadowed */
   size_t note_count;
+  const char* digest; /* of the plugin's bytes; empty for one that is linked in */
 } OpdockFileInfo;
 
 typedef struct OpdockFileList {

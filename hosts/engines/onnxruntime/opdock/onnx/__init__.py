@@ -2,7 +2,8 @@
 
 from opdock.onnx._nodes import infer_node, run_node
 from opdock.onnx._register import register, require_recent_release
+from opdock.onnx._substitute import report, substitute
 
-__all__ = ["infer_node", "register", "run_node"]
+__all__ = ["infer_node", "register", "report", "run_node", "substitute"]
 
 require_recent_release()

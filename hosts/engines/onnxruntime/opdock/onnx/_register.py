@@ -40,34 +40,46 @@ def register(session_options: Options) -> Options:
     The ops are those of `opdock.ops`, whenever they are loaded, and a reload reaches sessions that
     exist. The options' `execution_order` becomes PRIORITY_BASED, which follows the model's order.
     """
-    register_library = getattr(session_options, "register_custom_ops_library", None)
-    if register_library is None:
-        kind = type(session_options).__name__
-        raise Error(f"register: expected onnxruntime.SessionOptions, but got {kind}")
-    _share_runtime()
-    register_library(str(_LIBRARY))
+    check_options(session_options, "register")
+    add_library(session_options)
     # The default order goes back from the outputs, and so swaps independent effectful nodes.
     options: Any = session_options
     options.execution_order = type(options.execution_order).PRIORITY_BASED
     return session_options
 
 
+def check_options(session_options: object, function: str) -> None:
+    if not hasattr(session_options, "register_custom_ops_library"):
+        kind = type(session_options).__name__
+        raise Error(f"{function}: expected onnxruntime.SessionOptions, but got {kind}")
+
+
+def add_library(session_options: Any) -> None:
+    """Has ONNX Runtime call the library's RegisterCustomOps with these options."""
+    library()
+    session_options.register_custom_ops_library(str(_LIBRARY))
+
+
+def check(error: int | None) -> None:
+    """Raises the OpdockError at that address, if there is one."""
+    if error:
+        message = library().opdock_error_message(ctypes.c_void_p(error)).decode(errors="replace")
+        library().opdock_error_release(ctypes.c_void_p(error))
+        raise Error(message, "failed")
+
+
 @functools.cache
-def _share_runtime() -> None:
+def library() -> Any:
+    """libopdock_onnxruntime.so, which from now on uses the default runtime."""
     if not _LIBRARY.exists():
         message = "this opdock was built without the headers of ONNX Runtime, and so can't serve it"
         raise Error(message, "unimplemented")
     # A PyDLL keeps the GIL, without which no session is created.
-    library: Any = ctypes.PyDLL(str(_LIBRARY))
-    library.opdock_onnxruntime_use_runtime.restype = None
-    library.opdock_onnxruntime_update_options.restype = ctypes.c_void_p
-    library.opdock_error_message.restype = ctypes.c_char_p
-    library.opdock_onnxruntime_use_runtime(ctypes.c_void_p(default_runtime._handle.address()))
-
-    def update_options(_names: object) -> None:
-        if error := ctypes.c_void_p(library.opdock_onnxruntime_update_options()):
-            message = library.opdock_error_message(error).decode(errors="replace")
-            library.opdock_error_release(error)
-            raise Error(message, "failed")
-
-    default_runtime._catalog.watch(update_options)
+    loaded: Any = ctypes.PyDLL(str(_LIBRARY))
+    loaded.opdock_onnxruntime_use_runtime.restype = None
+    loaded.opdock_onnxruntime_update_options.restype = ctypes.c_void_p
+    loaded.opdock_onnxruntime_report.restype = ctypes.c_void_p
+    loaded.opdock_error_message.restype = ctypes.c_char_p
+    loaded.opdock_onnxruntime_use_runtime(ctypes.c_void_p(default_runtime._handle.address()))
+    default_runtime._catalog.watch(lambda _: check(loaded.opdock_onnxruntime_update_options()))
+    return loaded

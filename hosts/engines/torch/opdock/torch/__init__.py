@@ -3,6 +3,8 @@
 >>> import opdock.torch
 >>> torch.ops.opdock.einsum([a, b], "ij,jk->ik")
 >>> torch.ops.demo.scale_rows(x, w, bias=1.0)
+
+`substitute` also puts kernels in the place of PyTorch's own. Importing this does not.
 """
 
 import importlib
@@ -10,13 +12,14 @@ import importlib
 from opdock._errors import Error
 from opdock.torch import _native
 
-__all__: list[str] = []
+__all__ = ["Substitution", "substitute"]
 
 _torch = importlib.import_module("torch")
 try:
     _native.find_torch()
     # This import fails if torch lacks a name that every op needs.
     from opdock.torch import _registry
+    from opdock.torch._substitute import Substitution, substitute
 
     _registry.Registry().start()
 except Error as error:

@@ -1,5 +1,6 @@
 """The extension, built from ../../native."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opdock._native import RuntimeHandle
@@ -37,3 +38,32 @@ class Kernel:
         """Registers it for an op of torch's. That can't be undone."""
     def carry(self, carrier: object, args: tuple[Any, ...], /) -> Any:
         """Calls a carrier op, which runs this kernel."""
+
+def probe_dispatcher(call_probe: Callable[[], object], /) -> None:
+    """Raises unless this PyTorch's dispatcher is as ../../substitute/dispatcher.h expects."""
+
+class Interception:
+    """A substitution. One at a time is active, and serves the ops that are intercepted."""
+
+    def __init__(
+        self,
+        runtime: RuntimeHandle,
+        engine: str,
+        policy: str,
+        ops: list[str] | None,
+        verifies: bool,
+        /,
+    ) -> None: ...
+    def activate(self, composite_ops: list[str], /) -> None:
+        """Also starts to time the other ops, where the composite ones count as their parts."""
+    def deactivate(self) -> None:
+        """Gives all ops back to PyTorch."""
+    def intercept(self, target: Any, plain_keys: list[int], /) -> None:
+        """Takes a _substitute.Target. It must be active."""
+    def leave(self, title: str, reason: str, /) -> None:
+        """Says why the calls of an op that has a mapping are not intercepted."""
+    def declare_constant(self, tensor: int, /) -> None:
+        """Takes the address of a TensorImpl, and keeps a reference until `close`."""
+    def close(self) -> None: ...
+    def report(self, lacks_kernel: Callable[[str], bool], /) -> bytes:
+        """As JSON. The function chooses among the ops that have been timed."""

@@ -106,6 +106,51 @@ def wrap_entries(op: OpOverload, wrap: Callable[[Any], Any]) -> None:
     _register_builtin(op.overloadpacket._op, op.name())
 
 
+# ---- Substitution. Without one of these, it substitutes nothing and says so.
+
+substitution = Feature(_ENGINE)
+_ops_with_key = substitution.find("torch._C:_dispatch_get_registrations_for_dispatch_key")
+_has_kernel = substitution.find("torch._C:_dispatch_has_computed_kernel_for_dispatch_key")
+_has_own_kernel = substitution.find("torch._C:_dispatch_has_kernel_for_dispatch_key")
+_DispatchKey = substitution.find("torch._C:DispatchKey")
+_DispatchKeySet = substitution.find("torch._C:DispatchKeySet")
+substitution.find("torch._C:DispatchKeySet.raw_repr")
+substitution.find("torch:ops.aten.relu.default._schema")
+substitution.find("torch:Tensor._cdata")
+
+_COMPOSITE = "CompositeImplicitAutograd"
+
+
+def schema_of(op: OpOverload) -> Any:
+    return op._schema
+
+
+def composite_ops() -> list[str]:
+    """The ops that are made of others, for autograd too."""
+    return [name for name in _ops_with_key(_COMPOSITE) if not _has_own_kernel(name, "CPU")]
+
+
+def is_composite(name: str, backend: str) -> bool:
+    explicit = (backend, "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    return _has_own_kernel(name, _COMPOSITE) and not any(_has_own_kernel(name, k) for k in explicit)
+
+
+def has_kernel(name: str, backend: str) -> bool:
+    return bool(_has_kernel(name, backend))
+
+
+def key_set_of(*keys: str) -> int:
+    """The bits of a DispatchKeySet."""
+    bits = 0
+    for key in keys:
+        bits |= _DispatchKeySet(getattr(_DispatchKey, key)).raw_repr()
+    return bits
+
+
+def impl_address(tensor: torch.Tensor) -> int:
+    return int(tensor._cdata)
+
+
 # ---- Gradients under torch.func. Without these, such a call is refused.
 
 transforms = Feature(_ENGINE)

@@ -1,0 +1,100 @@
+// The parts of PyTorch's dispatcher that its stable interface lacks: a kernel for one of its own
+// ops, and the kernel that was there before. The layouts here are those of 2.10 to 2.16, and
+// check_layouts() tests those that it can.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hosts/engines/torch/native/shim.h"
+
+namespace opdock::python::torch {
+
+// c10::IValue, without its destructor. One that holds a tensor is also a TensorObject.
+struct IValue {
+  enum class Tag : uint32_t {
+    none = 0,
+    tensor = 1,
+    real = 3,
+    integer = 5,
+    boolean = 10,
+    string = 12,
+    list = 14
+  };
+
+  union {
+    int64_t integer;
+    double real;
+    bool boolean;
+    void* object;
+  };
+  Tag tag;
+
+  TensorObject* tensor() const { return reinterpret_cast<TensorObject*>(const_cast<IValue*>(this)); }
+  const std::string& string() const { return member<std::string>(); }
+  const std::vector<IValue>& list() const { return member<std::vector<IValue>>(); }
+
+ private:
+  // The first member of an object follows its table of functions and its count of references.
+  template <class T>
+  const T& member() const {
+    return *reinterpret_cast<const T*>(static_cast<const char*>(object) + 16);
+  }
+};
+
+// A kernel finds its arguments at the end, and leaves its results in their place.
+using Stack = std::vector<IValue>;
+
+// These take only the tags above.
+IValue copy_of(const IValue& value);
+void pop(Stack& stack, size_t count);
+
+// Owns its values.
+struct OwnedStack : Stack {
+  OwnedStack() = default;
+  OwnedStack(const OwnedStack&) = delete;
+  OwnedStack& operator=(const OwnedStack&) = delete;
+  ~OwnedStack() { pop(*this, size()); }
+};
+
+// c10::OperatorHandle, with room to grow. With a destructor, it is returned as the real one is.
+struct Operator {
+  ~Operator() {}  // NOLINT(modernize-use-equals-default): it must not be trivial
+
+  void* definition;
+  std::array<void*, 7> rest;
+};
+
+using KeySet = uint64_t;
+using BoxedFunction = void (*)(void* functor, const Operator& op, KeySet keys, Stack* stack);
+
+// The start of a c10::KernelFunction.
+struct BoxedKernel {
+  void* functor = nullptr;
+  BoxedFunction function = nullptr;
+};
+
+// Throws if this PyTorch lacks a function.
+void find_dispatcher();
+// `call_probe` calls opdock_private::probe(tensor, 0.5, 3, True, "text", [7], None).
+void check_layouts(const std::function<void()>& call_probe);
+
+Operator find_operator(const std::string& name, const std::string& overload);
+// The kernel that a call with that dispatch key reaches now, such as "CPU". It stays callable.
+BoxedKernel current_kernel(const Operator& op, const std::string& key);
+// Puts `function` in its place, and returns what undoes that.
+std::function<void()> register_kernel(const std::string& name, const std::string& overload,
+                                      const std::string& key, BoxedFunction function);
+
+// Whether autograd, in either mode, would record an op on this tensor.
+bool needs_autograd(const IValue& tensor, bool is_grad_enabled);
+// Whether its elements are other than its memory says, as a lazily negated tensor's are.
+bool is_lazy(const IValue& tensor);
+// Rises when an op writes to the tensor. Tensors of inference mode have none, and give 0.
+int64_t version_of(const IValue& tensor);
+// A bit for each of torch.backends' switches that give a result other strides.
+uint32_t backend_switches();
+
+}  // namespace opdock::python::torch
