@@ -31,3 +31,4 @@ dependencies:
   - pip
   - pip:
       - apache-tvm-ffi>=0.1,<0.2
+      - expecttest>=0.3,<1  # For the samples of PyTorch's own tests.

@@ -65,6 +65,27 @@ KernelSignature arithmetic(Call call, const char* op) {
   return {op, {"self", "other"}, {}, {output}};
 }
 
+// PyTorch rounds the number to a 16-bit float's dtype first, and the op does not.
+KernelSignature add(Call call) {
+  if (!has_number(call) || dtype_in(call, "self").size() < 4) return arithmetic(call, "add");
+  require_one(call, "alpha");
+  require_floats(call, {"self"});
+  return {"scale", {"self"}, {constant(1), "other"}, {output}};
+}
+
+KernelSignature square(Call call) {
+  require_floats(call, {"self"});
+  require(call.attr<double>("exponent") == 2, "only the exponent 2 is mapped");
+  return {"multiply", {"self", "self"}, {}, {output}};
+}
+
+KernelSignature mean(Call call) {
+  require_floats(call, {"self"});
+  require(!call.has_attr("dtype"), "dtype is set");
+  require(!shape_in(call, "self").empty(), "self is a number");
+  return {"mean", {"self"}, {"dim", "keepdim"}, {output}};
+}
+
 // Adding -0.0 changes no number, not even -0.0.
 KernelSignature multiply(Call call) {
   if (!has_number(call)) return arithmetic(call, "multiply");
@@ -89,6 +110,16 @@ KernelSignature addmm(Call call) {
   require_rank(call, "mat2", 2);
   require(shape_in(call, "self") == Ints{shape_in(call, "mat2")[1]}, "self is not a bias vector");
   return {"fused_linear", {"mat1", "mat2", "self"}, {}, {output}};
+}
+
+KernelSignature linear(Call call) {
+  require_floats(call, {"input", "weight", "bias"});
+  require_rank(call, "weight", 2);
+  if (!call.has_input("bias")) {
+    return {"matmul", {"input", "weight"}, {constant(false), constant(true)}, {output}};
+  }
+  require(shape_in(call, "bias") == Ints{shape_in(call, "weight")[0]}, "bias is not a vector");
+  return {"fused_linear", {"input", "weight", "bias"}, {{}, constant(true)}, {output}};
 }
 
 ArgumentSource is_approximate(Call call) {
@@ -193,7 +224,7 @@ KernelSignature embedding(Call call) {
 
 void add_aten_mappings(PluginBuilder& plugin) {
   const std::pair<const char*, MappingFunction> mappings[] = {
-      {"add.Tensor", [](Call call) { return arithmetic(call, "add"); }},
+      {"add.Tensor", add},
       {"sub.Tensor", [](Call call) { return arithmetic(call, "subtract"); }},
       {"div.Tensor", [](Call call) { return arithmetic(call, "divide"); }},
       {"mul.Tensor", multiply},
@@ -201,6 +232,9 @@ void add_aten_mappings(PluginBuilder& plugin) {
       {"mm", [](Call call) { return product(call, "mat2", 2, 2); }},
       {"bmm", [](Call call) { return product(call, "mat2", 3, 3); }},
       {"addmm", addmm},
+      {"linear", linear},
+      {"pow.Tensor_Scalar", square},
+      {"mean.dim", mean},
       {"relu", [](Call call) { return unary(call, "relu"); }},
       {"silu", [](Call call) { return unary(call, "silu"); }},
       {"silu_backward", silu_backward},

@@ -103,7 +103,7 @@ KernelSignature attention(Node node) {
   return {"attention",
           {input(0), input(1), input(2), input(3)},
           {constant(node.attr("is_causal", false)), "scale"},
-          {outputs}};
+          {{outputs, 0}}};
 }
 
 // Returns the first of the axes to normalise over. The weights must have those axes' shape.
@@ -126,7 +126,7 @@ KernelSignature layer_normalization(Node node) {
   return {"layer_norm",
           {input(0), input(1), input(2)},
           {constant(node.attr("epsilon", double{1e-5F})), constant(axis)},
-          {outputs}};
+          {{outputs, 0}}};
 }
 
 KernelSignature rms_normalization(Node node) {
@@ -135,7 +135,7 @@ KernelSignature rms_normalization(Node node) {
   return {"rms_norm",
           {input(0), input(1)},
           {constant(node.attr("epsilon", double{1e-5F}))},
-          {outputs}};
+          {{outputs, 0}}};
 }
 
 // The op refuses a negative index.

@@ -1,6 +1,7 @@
 """Public models, and a call of each in PyTorch, ONNX Runtime and OpenVINO."""
 
 import sys
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,6 +42,7 @@ def load(name, dtype, is_language_model=False):
 
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
+    warnings.simplefilter("ignore", FutureWarning)
     kind = transformers.AutoModelForCausalLM if is_language_model else transformers.AutoModel
     return kind.from_pretrained(name, dtype=getattr(torch, dtype)).eval()
 

@@ -18,8 +18,8 @@
 
 namespace opdock::substitution {
 
-BOOST_DESCRIBE_ENUM(Fill, varied, zeros, ones, one_value)
-BOOST_DESCRIBE_ENUM(Decision::Verdict, right, faster, slower, differs, other_strides)
+BOOST_DESCRIBE_ENUM(Fill, other, zeros, ones)
+BOOST_DESCRIBE_ENUM(Decision::Verdict, right, faster, slower, differs, other_shape, other_strides)
 BOOST_DESCRIBE_STRUCT(Decision, (),
                       (verdict, kernel, difference, nested, orders, fills, seconds_gained))
 
@@ -101,7 +101,7 @@ void Decisions::add(const std::string& kind, Decision decision, bool is_stored) 
   // An input that has had two fills, in two trials, has shown that the kernel reads it.
   if (const std::shared_ptr<const Decision> earlier = find(kind)) {
     for (size_t i = 0; i < std::min(earlier->fills.size(), decision.fills.size()); ++i) {
-      if (earlier->fills[i] != decision.fills[i]) decision.fills[i] = Fill::varied;
+      if (earlier->fills[i] != decision.fills[i]) decision.fills[i] = Fill::other;
     }
   }
   remember(kind, decision);

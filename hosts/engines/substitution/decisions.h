@@ -19,6 +19,7 @@ struct Decision {
     faster,
     slower,
     differs,
+    other_shape,   // or dtype, for which the mapping is to blame and not the kernel
     other_strides  // the engine's results have strides that no AxisOrder gives
   };
 
@@ -28,7 +29,7 @@ struct Decision {
   std::string nested;             // the kernels that this one has called
   std::vector<AxisOrder> orders;  // for each output
   // For each input. A bias of zeros says nothing about how the kernel adds a bias, so the decision
-  // holds only while an input that was not varied has the same fill.
+  // holds only while an input that was all zeros or all ones still is.
   std::vector<Fill> fills;
   double seconds_gained = 0;  // in one call
 };

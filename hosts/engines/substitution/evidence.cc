@@ -56,7 +56,7 @@ Comparison compare_floats(const T* own, const T* theirs, int64_t count, int64_t 
       const double difference = std::abs(a - b) - tolerance.quantum;
       if (!(difference < infinity)) {
         if (a == b || (std::isnan(a) && std::isnan(b))) continue;
-        return {false, infinity, example(a, b)};
+        return {false, infinity, example(a, b), !std::isfinite(b)};
       }
       differences += std::max(difference, 0.0);
       largest = std::max(largest, difference);
@@ -93,24 +93,28 @@ double typical_magnitude(const OpdockTensor& tensor) {
 Fill fill_of(const OpdockTensor& raw) {
   const TensorView tensor(&raw);
   const int64_t count = tensor.numel();
-  if (count == 0) return Fill::one_value;
+  if (count == 0) return Fill::other;
   const size_t size = tensor.dtype().size();
   const char* data = static_cast<const char*>(raw.data);
-  const auto is_first = [&](auto element) {
-    return std::memcmp(&element, data, sizeof element) == 0;
+  const bool has_one_pattern =
+      tensor.is_contiguous() && std::memcmp(data, data + size, (count - 1) * size) == 0;
+  OpdockTensor checked = raw;
+  if (has_one_pattern) checked.rank = 0;
+  const auto all_are = [&](double value) {
+    return all_elements(checked, [=](auto element) { return convert<double>(element) == value; });
   };
-  const bool is_uniform = tensor.is_contiguous()
-                              ? std::memcmp(data, data + size, (count - 1) * size) == 0
-                              : all_elements(raw, is_first);
-  if (!is_uniform) return Fill::varied;
-  double value = 0;
-  all_elements(raw, [&](auto element) {
-    value = convert<double>(element);
-    return false;
+  return all_are(0) ? Fill::zeros : all_are(1) ? Fill::ones : Fill::other;
+}
+
+bool is_varied(const OpdockTensor& tensor) {
+  // A single element must differ from 0.
+  double first = TensorView(&tensor).numel() == 1 ? 0 : infinity;
+  return !all_elements(tensor, [&](auto element) {
+    const auto value = convert<double>(element);
+    if (!std::isfinite(value)) return true;
+    if (first == infinity) first = value;
+    return value == first;
   });
-  if (value == 0) return Fill::zeros;
-  if (value == 1) return Fill::ones;
-  return count == 1 && std::isfinite(value) ? Fill::varied : Fill::one_value;
 }
 
 Comparison compare(const OpdockTensor& result, const OpdockTensor& engine_result) {
@@ -128,6 +132,18 @@ Comparison compare(const OpdockTensor& result, const OpdockTensor& engine_result
     }
   });
   return comparison;
+}
+
+bool may_be_overflow(const Comparison& comparison, std::span<const OpdockTensor> inputs) {
+  const auto any_input = [&](const auto& test) {
+    return std::ranges::any_of(inputs, [&](const OpdockTensor& input) {
+      return DType(input.dtype).is_float() &&
+             !all_elements(input, [&](auto element) { return !test(convert<double>(element)); });
+    });
+  };
+  // A huge negative value is a mask.
+  return any_input([](double value) { return value > 1e18; }) ||
+         (comparison.is_engine_infinite && !any_input([](double x) { return !std::isfinite(x); }));
 }
 
 double rounding_noise(std::span<const OpdockTensor> inputs) {

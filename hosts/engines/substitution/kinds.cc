@@ -63,14 +63,17 @@ std::string size_class(int64_t size) {
 // A small integer is apt to be an axis or a mode, and a large one a size.
 std::string integer_class(int64_t value) { return value <= 16 ? text(value) : size_class(value); }
 
-// "float32[64/1 32-/0]": each axis has its size, and how many axes have smaller strides.
+// "float32[64/1 32-/0]": each axis has its size, and how many axes lie within it. As in
+// PyTorch, the shorter of two axes with one stride is the inner.
 std::string tensor_kind(const OpdockTensor& raw) {
   const TensorView tensor(&raw);
   std::string kind = text(tensor.dtype(), '[');
   int64_t extent = 1;
+  const auto order = [&](int axis) { return std::pair(tensor.stride(axis), tensor.dim(axis)); };
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     const int64_t stride = tensor.stride(axis);
-    const auto inner = std::ranges::count_if(tensor.strides(), [&](int64_t s) { return s < stride; });
+    int inner = 0;
+    for (int other = 0; other < tensor.rank(); ++other) inner += order(other) < order(axis);
     kind += text(axis > 0 ? " " : "", size_class(tensor.dim(axis)), '/',
                  stride == 0 ? "broadcast" : text(inner));
     extent += (tensor.dim(axis) - 1) * stride;

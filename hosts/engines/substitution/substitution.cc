@@ -53,6 +53,7 @@ void count(Tally& tally) { tally.calls.fetch_add(1, std::memory_order_relaxed); 
 std::string why_left(const Decision& decision) {
   if (decision.verdict == Verdict::slower) return "it is not faster";
   if (decision.verdict == Verdict::differs) return "it differs, with " + decision.difference;
+  if (decision.verdict == Verdict::other_shape) return "its mapping gives " + decision.difference;
   return "the engine's result has strides that it can't follow";
 }
 
@@ -209,15 +210,17 @@ void Substitution::follow_decision(const Site& site, Entry& entry) {
   if (decision == nullptr || (decision->verdict == Verdict::right && times())) return;
 
   const Verdict verdict = decision->verdict;
-  const bool is_right = verdict != Verdict::differs && verdict != Verdict::other_strides;
-  std::string reason = is_right && (verdict != Verdict::slower || !times()) ? "" : why_left(*decision);
+  const bool is_used = verdict == Verdict::right || verdict == Verdict::faster ||
+                       (verdict == Verdict::slower && !times());
+  std::string reason = is_used ? "" : why_left(*decision);
   if (reason.empty() && !route.lay_out(decision->orders)) {
     reason = "its result has another rank than when it was verified";
   }
   entry.state = reason.empty() ? Entry::State::served : Entry::State::left;
   entry.has_checked_nested = decision->nested.empty();
   entry.tally = &report_.tally({site.title, reason, route.kernel, route.plugin});
-  if (verdict != Verdict::differs || !warned_kernels_.insert(decision->kernel).second) return;
+  const bool is_wrong = verdict == Verdict::differs || verdict == Verdict::other_shape;
+  if (!is_wrong || !warned_kernels_.insert(decision->kernel).second) return;
   lock.unlock();
   settings_.warn(text("the kernel ", decision->kernel, " differs from ", site.title, " of ",
                       settings_.engine, ": it gave ", decision->difference,
@@ -232,7 +235,7 @@ Source Substitution::run_kernel(const Site& site, Entry& entry, EngineCall& call
     } else if (const std::string nested = route.run_observed(call);
                nested != entry.decision->nested) {
       // At this size another kernel serves within it, and needs its own decision.
-      route.kind += nested;
+      route.kind += " calling" + nested;
       entry.state = Entry::State::undecided;
       return serve(site, call);
     }
@@ -267,7 +270,12 @@ Source Substitution::try_kernel(const Site& site, Entry& entry, EngineCall& call
   } else if (!call.can_wait()) {
     trial.why_undecided = "it can't be verified while a graph is captured";
   } else {
-    trial = run_trial(*entry.route, call, settings_.verifies, times());
+    try {
+      trial = run_trial(*entry.route, call, settings_.verifies, times());
+    } catch (...) {
+      count_left(site, entry, "the engine refuses the call");
+      throw;
+    }
     if (!trial.decision && (trial.has_run_engine || !call.device.is_cpu())) ++entry.wasted_trials;
   }
   if (opdock_runtime_generation(settings_.runtime) != entry.generation) {

@@ -23,7 +23,8 @@ class TrialRun {
     engine_results_ = call_.run_engine().results;
     has_run_engine_ = true;
     if (const auto contradiction = route_.find_contradiction(engine_results_)) {
-      return differs(*contradiction);
+      decision_.difference = *contradiction;
+      return decided(Verdict::other_shape);
     }
     if (!learn_orders()) return decided(Verdict::other_strides);
     try {
@@ -75,10 +76,9 @@ class TrialRun {
   bool note_fills() {
     for_each_tensor(call_.arguments, [&](const OpdockTensor& x) { inputs_.push_back(on_cpu(x)); });
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      const Fill fill = fill_of(inputs_[i]);
-      decision_.fills.push_back(fill == Fill::one_value ? Fill::varied : fill);
-      if (i == route_.first_input && fill != Fill::varied) return false;
-      if (decision_.fills.back() != Fill::varied && !call_.device.is_cpu()) return false;
+      decision_.fills.push_back(fill_of(inputs_[i]));
+      if (i == route_.first_input && !is_varied(inputs_[i])) return false;
+      if (decision_.fills.back() != Fill::other && !call_.device.is_cpu()) return false;
     }
     return true;
   }
@@ -98,10 +98,13 @@ class TrialRun {
       if (!DType(engine_results_[i].dtype)) continue;
       const OpdockTensor theirs = on_cpu(engine_results_[i]);
       const Comparison comparison = compare(on_cpu(route_.result(i)), theirs);
-      is_evidence = is_evidence || fill_of(theirs) == Fill::varied;
+      is_evidence = is_evidence || is_varied(theirs);
       if (comparison.agrees) continue;
       if (call_.is_engine_imprecise()) return undecided("the engine is set to a lower precision");
-      if (comparison.largest_difference <= rounding_noise(inputs_)) return undecided(no_evidence);
+      if (comparison.largest_difference <= rounding_noise(inputs_) ||
+          may_be_overflow(comparison, inputs_)) {
+        return undecided(no_evidence);
+      }
       return differs(comparison.example);
     }
     return is_evidence ? std::nullopt : std::optional(undecided(no_evidence));
@@ -151,8 +154,8 @@ bool has_same_fills(const Decision& decision, const EngineCall& call) {
   bool is_same = true;
   size_t index = 0;
   for_each_tensor(call.arguments, [&](const OpdockTensor& tensor) {
-    const Fill fill = index < decision.fills.size() ? decision.fills[index++] : Fill::varied;
-    is_same = is_same && (fill == Fill::varied || fill == fill_of(tensor));
+    const Fill fill = index < decision.fills.size() ? decision.fills[index++] : Fill::other;
+    is_same = is_same && (fill == Fill::other || fill == fill_of(tensor));
   });
   return is_same;
 }

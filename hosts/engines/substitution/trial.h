@@ -18,7 +18,7 @@ struct Trial {
 // Without `compares`, the engine runs only to show its results' strides.
 Trial run_trial(Route& route, EngineCall& call, bool compares, bool times);
 
-// Whether each input that was not varied in the trial still has that fill.
+// Whether each input that was all zeros or all ones in the trial still is.
 bool has_same_fills(const Decision& decision, const EngineCall& call);
 
 }  // namespace opdock::substitution

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "common/attention/reference.h"
+#include "common/einsum/composites.h"
 #include "cpu/attention/backward.h"
 #include "cpu/attention/forward.h"
 
@@ -88,8 +89,12 @@ bool differentiate_in(const Context& ctx, const Problem& problem,
 
 template <class T>
 void attend(Context& ctx, StridedIn<T> q, StridedIn<T> k, StridedIn<T> v,
-            std::optional<StridedIn<void>> mask, bool is_causal, double scale, Out<T> out) {
-  attend_in<Wide<T>>(ctx, {q, k, v, mask, is_causal, scale}, out);
+            std::optional<StridedIn<void>> mask, bool is_causal, double scale, StridedOut<T> out) {
+  const Problem problem(q, k, v, mask, is_causal, scale);
+  if (out.stride(-1) == 1 || out.dim(-1) == 1) return attend_in<Wide<T>>(ctx, problem, out);
+  const OpdockTensor rows = einsum::scratch_like(ctx, out, out.dtype());
+  attend_in<Wide<T>>(ctx, problem, TensorView(&rows));
+  ctx.call("cast", {TensorView(&rows), out.dtype()}, out);
 }
 
 template <class T>

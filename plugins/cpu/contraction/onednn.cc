@@ -102,6 +102,9 @@ StepPointer try_onednn(const Contraction& step, StepTypes types, int threads) {
   // sgemm packs a transposed a a few columns at a time, which halves its speed if the rows are
   // long.
   if (!a || !b || (a->transposition == 'T' && a->leading > 1024)) return nullptr;
+  // With AVX-512, the packed kernel transposes the weight of a linear layer faster.
+  const bool has_wide_vectors = vector_of(types.a).size == 64;
+  if (has_wide_vectors && b->transposition == 'T' && batch.empty() && m.size <= 1024) return nullptr;
   return std::make_unique<OnednnProduct>(*product, *a, *b, types, threads);
 }
 

@@ -183,13 +183,17 @@ class PackedProduct : public FusingStep {
   void cut_into_boxes(const MatrixAxes& axes) {
     const int64_t m = size_of(axes.m);
     const int64_t n = size_of(axes.n);
+    // With vectors of 64 bytes, a plain product's boxes can be whole tiles of four vectors.
+    const bool is_plain = vector_.size == 64 && !has_wide_boxes_ && parts_ == 1 && m > few_rows &&
+                          axes.batch.empty() && axes.n.size() == 1 && axes.k.size() == 1;
     int64_t budget = (m <= few_rows     ? few_rows_b_bytes
                       : has_wide_boxes_ ? wide_b_bytes
+                      : is_plain        ? 2 * packed_b_bytes
                                         : packed_b_bytes) /
                      (vector_.element_size * parts_);
     // If b and c are innermost along different axes of the columns, a box must be long in both.
     const bool is_crossed = has_unit(axes.n, &Axis::b, unit_) && axes.n[0].b != unit_.b;
-    if (is_crossed && !has_wide_boxes_ && size_of(axes.k) > 96) budget += budget / 2;
+    if (is_crossed && !has_wide_boxes_ && !is_plain && size_of(axes.k) > 96) budget += budget / 2;
     batch_ = Tiling(axes.batch, Tiling::Goal{});
 
     // Few columns leave room for a greater depth.
@@ -210,7 +214,7 @@ class PackedProduct : public FusingStep {
       width = divide_up(n, round_up(divide_up(n, width), threads_));
     }
     n_ = Tiling(axes.n, {.volume = width,
-                         .granule = 2 * vector_.lanes(),
+                         .granule = (is_plain && n >= 16 * vector_.lanes() ? 4 : 2) * vector_.lanes(),
                          .b = double(size_of(axes.k)),
                          .c = double(m)});
 

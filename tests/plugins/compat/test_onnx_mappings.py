@@ -16,7 +16,7 @@ from opdock import Meta
 from opdock.onnx import infer_node, run_node
 
 FAMILIES = "einsum split concat tile matmul softmax gelu relu transpose reshape add sub mul div"
-FAMILIES += " reduce_sum reduce_mean reduce_max"
+FAMILIES += " reduce_sum reduce_mean reduce_max gemm cast greater less nonzero swish"
 TYPES = {family.replace("_", "") for family in FAMILIES.split()}
 DATA = Path(onnx.__file__).parent / "backend/test/data"
 
@@ -28,7 +28,9 @@ def node_tests():
     ]
     for path in sorted({*folders, *DATA.glob("pytorch-*/*/model.onnx")}):
         model = onnx.load(path)
-        if len(model.graph.node) == 1 and model.graph.node[0].op_type.lower() in TYPES:
+        types = {x.type.tensor_type.elem_type for x in [*model.graph.input, *model.graph.output]}
+        has_dtypes = max(types) <= onnx.TensorProto.BFLOAT16 and onnx.TensorProto.STRING not in types
+        if has_dtypes and len(model.graph.node) == 1 and model.graph.node[0].op_type.lower() in TYPES:
             yield pytest.param(model, path.parent / "test_data_set_0", id=path.parent.name)
 
 
@@ -48,7 +50,8 @@ def check(node, inputs, opset, expected, **tolerance):
 
     data_count = len(inputs) if node.op_type in ("Concat", "Einsum", "MatMul") else 1
     known = [Meta(x.shape, x.dtype) for x in inputs[:data_count]] + inputs[data_count:]
-    assert infer_node(node, known, opset) == [Meta(y.shape, y.dtype) for y in expected]
+    if node.op_type != "NonZero":
+        assert infer_node(node, known, opset) == [Meta(y.shape, y.dtype) for y in expected]
     for hide in (tuple, lambda shape: [None] * len(shape), lambda shape: None):
         metas = infer_node(node, [Meta(hide(x.shape), x.dtype) for x in inputs], opset)
         for meta, value in zip(metas, expected, strict=True):
@@ -70,9 +73,12 @@ def test_onnx_s_own_test_passes(model, folder):
 
 def test_onnx_has_its_own_tests_for_each_mapped_type(cli):
     mapped = {line.split()[1] for line in cli("list", "--mappings", "onnx ").stdout.splitlines()}
+    # Only some forms of these are mapped. Their tests run under substitution.
+    layers = {"Attention", "Gather", "LayerNormalization", "RMSNormalization"}
+    mapped -= {*layers, "SimplifiedLayerNormalization", "opdock.Linear"}
     assert {case.values[0].graph.node[0].op_type for case in NODE_TESTS} == mapped
     assert len(mapped) == len(TYPES)
-    assert len(NODE_TESTS) >= 135
+    assert len(NODE_TESTS) >= 170
 
 
 def data(*shape, dtype="float32"):

@@ -6,7 +6,9 @@ namespace opdock::onnxruntime {
 
 // Asking for a version that is not there would print a complaint.
 Api::Api(const OrtApiBase& base)
-    : table_(strverscmp(base.GetVersionString(), "1.24") >= 0 ? base.GetApi(version) : nullptr) {}
+    : release_(base.GetVersionString()), table_(is_from("1.24") ? base.GetApi(version) : nullptr) {}
+
+bool Api::is_from(const char* release) const { return strverscmp(release_, release) >= 0; }
 
 bool Api::succeeds(OrtStatus* status) const {
   const Owned<OrtStatus> owned(status, table_->ReleaseStatus);

@@ -19,6 +19,9 @@ class Api {
   // False if this ONNX Runtime is too old.
   explicit Api(const OrtApiBase& base);
   explicit operator bool() const { return table_ != nullptr; }
+  // Whether ONNX Runtime is of that release, such as "1.32", or a later one.
+  bool is_from(const char* release) const;
+  const char* release() const { return release_; }
   bool operator==(const Api&) const = default;
 
   const OrtApi* operator->() const { return table_; }
@@ -43,6 +46,7 @@ class Api {
   [[noreturn]] void rethrow(OrtStatus* status) const;
   OrtStatus* current_status() const noexcept;
 
+  const char* release_;
   const OrtApi* table_ = nullptr;
 };
 

@@ -155,7 +155,7 @@ extern "C" OPDOCK_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options
     return base->GetApi(1)->CreateStatus(ORT_FAIL, message.c_str());
   }
   return api.catch_errors([&] {
-    substitute_if_asked(api, options, Library::instance().runtime(), base->GetVersionString());
+    substitute_if_asked(api, options, Library::instance().runtime());
     int is_registered = 0;
     api.check(api->HasSessionConfigEntry(options, registered_key, &is_registered));
     if (is_registered != 0) return;

@@ -108,7 +108,8 @@ class ClaimedNode::Call final : public substitution::EngineCall {
     Feeds feeds;
     for (const auto& [value, place] : node_.feeds_) feeds.emplace_back(value, input(place));
     const auto start = std::chrono::steady_clock::now();
-    if (session_ == nullptr) {
+    if (session_ == nullptr) session_ = node_.kept_sessions_[uses_threads() ? 1 : 0].load();
+    if (session_ == nullptr || !session_->takes(feeds)) {
       session_ = node_.shared_->sessions.find(*node_.graph_, pattern_, feeds, uses_threads() ? threads : 1);
     }
     double seconds = 0;

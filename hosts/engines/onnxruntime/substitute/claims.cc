@@ -134,8 +134,15 @@ class Chooser {
   void check_claim(const Pattern& pattern, const std::string& op) {
     require(!describe(op).is_view, "it makes a view");
     require(std::ranges::any_of(pattern.outputs, &Operand::value), "nothing reads its output");
-    require(!substitution_.settings().ops || substitution_.is_named(engine_op_of(pattern), op),
-            "it is not among `ops`");
+    const bool is_named = substitution_.is_named(engine_op_of(pattern), op);
+    require(is_named || !substitution_.settings().ops, "it is not among `ops`");
+    // A claim would round, and perhaps overflow, in the middle of such a chain.
+    const auto is_float16 = [](const Operand& operand) {
+      return operand.value != nullptr && operand.value->dtype == dtype_of<Float16>();
+    };
+    require(is_named || (std::ranges::none_of(pattern.inputs, is_float16) &&
+                         std::ranges::none_of(pattern.outputs, is_float16)),
+            "ONNX Runtime runs chains of float16 nodes in float32");
     for_each_neighbour(pattern, [](const GraphNode& node) {
       require(node.op_type != "QuantizeLinear" && node.op_type != "DequantizeLinear",
               "ONNX Runtime runs it on quantised tensors");

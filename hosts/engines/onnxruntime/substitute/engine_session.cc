@@ -15,8 +15,12 @@ namespace {
 // the layers of a model can share a session.
 constexpr int64_t most_elements_compared = 16;
 
-bool is_built_in(const GraphValue& value) {
-  return value.is_constant && (value.rank() >= 2 || value.numel() <= most_elements_compared);
+// A session that holds a matrix serves one node alone, and has threads of its own. Once a model's
+// sessions have this many, further matrices are fed too.
+constexpr int64_t most_threads = 128;
+
+bool is_built_in(const GraphValue& value, bool holds_matrices) {
+  return value.is_constant && ((holds_matrices && value.rank() >= 2) || value.numel() <= most_elements_compared);
 }
 
 Span<const int64_t> shape_of(const Api& api, const OrtValue* value) {
@@ -171,20 +175,22 @@ void on_pool(const Api& api, OrtKernelContext* context, size_t count, Task task)
 }  // namespace
 
 EngineSession::EngineSession(const Api& api, const OrtEnv* env, const Graph& graph,
-                             const Pattern& pattern, const Feeds& feeds, int32_t threads)
+                             const Pattern& pattern, const Feeds& feeds, int32_t threads,
+ bool holds_matrices)
     : api_(api), session_(nullptr, api->ReleaseSession) {
   ModelBuilder builder(api);
   for (const GraphNode* member : pattern.members) builder.add_node(*member);
   std::vector<OrtValueInfo*> inputs;
   for (size_t i = 0; i < feeds.size(); ++i) {
     const auto& [value, held] = feeds[i];
-    if (is_built_in(*value)) {
+    if (is_built_in(*value, holds_matrices)) {
       builder.add_constant(*value, held);
       continue;
     }
     fed_.push_back(i);
+    ranks_.push_back(shape_of(api, held).size());
     input_names_.emplace_back(builder.names(value));
-    inputs.push_back(builder.declare(*value, static_cast<int>(shape_of(api, held).size())));
+    inputs.push_back(builder.declare(*value, static_cast<int>(ranks_.back())));
   }
   std::vector<OrtValueInfo*> outputs;
   for (const Operand& output : pattern.outputs) {
@@ -200,6 +206,7 @@ EngineSession::EngineSession(const Api& api, const OrtEnv* env, const Graph& gra
   api.check(api->SetIntraOpNumThreads(options, threads));
   api.check(api->AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
   api.check(api->DisableMemPattern(options));
+  api.check(api->DisableCpuMemArena(options));
   // An error comes back as a status, which the model's session logs.
   api.check(api->SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL));
   OrtSession* session = nullptr;
@@ -207,7 +214,7 @@ EngineSession::EngineSession(const Api& api, const OrtEnv* env, const Graph& gra
   session_.reset(session);
 }
 
-std::string EngineSession::key_of(const Api& api, const Pattern& pattern, const Feeds& feeds) {
+std::string EngineSession::key_of(const Api& api, const Pattern& pattern, const Feeds& feeds, bool holds_matrices) {
   Names names;
   std::string key;
   for (const GraphNode* member : pattern.members) {
@@ -230,7 +237,7 @@ std::string EngineSession::key_of(const Api& api, const Pattern& pattern, const 
   for (const Operand& output : pattern.outputs) key += text(names(output.value), ',');
   for (const auto& [value, held] : feeds) {
     key += text(' ', names(value), ':', value->dtype, shape_of(api, held).size());
-    if (!is_built_in(*value)) continue;
+    if (!is_built_in(*value, holds_matrices)) continue;
     key += text(shape_of(api, held));
     if (value->numel() > most_elements_compared) {
       key += std::format("{}", ask(api, api->GetTensorData, held));
@@ -239,6 +246,11 @@ std::string EngineSession::key_of(const Api& api, const Pattern& pattern, const 
     }
   }
   return key;
+}
+
+bool EngineSession::takes(const Feeds& feeds) const {
+  const auto rank_of = [&](size_t i) { return shape_of(api_, feeds[i].second).size(); };
+  return std::ranges::equal(fed_, ranks_, {}, rank_of);
 }
 
 std::vector<Owned<OrtValue>> EngineSession::run(const Feeds& feeds) const {
@@ -257,8 +269,10 @@ std::vector<Owned<OrtValue>> EngineSession::run(const Feeds& feeds) const {
 // Each task waits a little for the others, so that every thread of the pool gets one.
 int32_t EngineSessions::threads(OrtKernelContext* context) {
   if (const int32_t known = threads_) return known;
+  const std::scoped_lock one_at_a_time(mutex_);
+  if (const int32_t known = threads_) return known;
   const auto most = static_cast<size_t>(opdock_usable_cpus());
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(30);
   std::mutex mutex;
   std::condition_variable arrived;
   std::set<std::thread::id> seen;
@@ -273,12 +287,18 @@ int32_t EngineSessions::threads(OrtKernelContext* context) {
 
 std::shared_ptr<const EngineSession> EngineSessions::find(const Graph& graph, const Pattern& pattern,
                                                           const Feeds& feeds, int32_t threads) {
-  const std::string key = text(threads, ' ', EngineSession::key_of(api_, pattern, feeds));
+  const auto key = [&](bool holds_matrices) {
+    return text(threads, ' ', EngineSession::key_of(api_, pattern, feeds, holds_matrices));
+  };
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<const EngineSession> session = sessions_[key].lock();
+  std::erase_if(sessions_, [](const auto& entry) { return entry.second.expired(); });
+  const bool holds_matrices =
+      sessions_.contains(key(true)) || std::ssize(sessions_) * (threads - 1) < most_threads;
+  std::weak_ptr<const EngineSession>& place = sessions_[key(holds_matrices)];
+  std::shared_ptr<const EngineSession> session = place.lock();
   if (session == nullptr) {
-    session = std::make_shared<EngineSession>(api_, env_, graph, pattern, feeds, threads);
-    sessions_[key] = session;
+    place = session =
+        std::make_shared<EngineSession>(api_, env_, graph, pattern, feeds, threads, holds_matrices);
   }
   return session;
 }

@@ -14,19 +14,23 @@ using Feeds = std::vector<std::pair<const GraphValue*, const OrtValue*>>;
 
 class EngineSession {
  public:
-  // It reads constant matrices where they lie, so the model's session must outlive it.
+  // With `holds_matrices` it packs constant ones or reads them where they lie, so the model's session must outlive it.
   EngineSession(const Api& api, const OrtEnv* env, const Graph& graph, const Pattern& pattern,
-                const Feeds& feeds, int32_t threads);
+                const Feeds& feeds, int32_t threads, bool holds_matrices);
 
   // Two patterns with the same key can use one session.
-  static std::string key_of(const Api& api, const Pattern& pattern, const Feeds& feeds);
+  static std::string key_of(const Api& api, const Pattern& pattern, const Feeds& feeds,
+                            bool holds_matrices);
 
+  // Whether the feeds have the ranks that it was made for.
+  bool takes(const Feeds& feeds) const;
   // A value for each of the pattern's outputs that is present. Any thread.
   std::vector<Owned<OrtValue>> run(const Feeds& feeds) const;
 
  private:
   Api api_;
   std::vector<size_t> fed_;  // indices into the feeds
+  std::vector<size_t> ranks_;  // of those
   std::vector<std::string> input_names_;
   std::vector<std::string> output_names_;
   Owned<OrtSession> session_;

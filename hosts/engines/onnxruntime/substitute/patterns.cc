@@ -70,13 +70,18 @@ std::optional<std::pair<double, GraphValue*>> as_scaling(const GraphNode* node) 
   return std::nullopt;
 }
 
+// ONNX Runtime gives a claimed node no place for an output that nothing reads.
+bool is_read(const GraphValue* value) {
+  return value != nullptr && (value->is_graph_output || !value->consumers.empty());
+}
+
 bool is_closed(const Pattern& pattern) {
   const auto is_member = [&](GraphNode* node) { return std::ranges::count(pattern.members, node); };
   return std::ranges::all_of(pattern.members, [&](const GraphNode* node) {
     const GraphValue* value = node->output();
     if (node->is_taken || node->has_other_attributes || node->outputs.size() != 1) return false;
-    return value == pattern.outputs[0].value ||
-           (!value->is_graph_output && std::ranges::all_of(value->consumers, is_member));
+    if (value == pattern.outputs[0].value) return is_read(value);
+    return !value->is_graph_output && std::ranges::all_of(value->consumers, is_member);
   });
 }
 
@@ -306,7 +311,8 @@ class AttentionInputs {
 // softmax(scale * q k^T + mask) v, with the Transposes around it as views.
 std::vector<Pattern> attention(GraphNode& softmax) {
   if (softmax.type != "Softmax") return {};
-  const auto axis = static_cast<double>(softmax.attribute<int64_t>("axis", -1));
+  // ONNX Runtime has filled in the default, which depends on the opset.
+  const auto axis = static_cast<double>(softmax.attribute<int64_t>("axis", 0));
   if (!is_last_axis(axis, softmax.input(0))) return {};
   AttentionInputs found;
   const GraphValue* mask = nullptr;
@@ -371,10 +377,8 @@ Pattern single_node(GraphNode& node, const Graph& graph) {
                   .name = node.type,
                   .attributes = node.attributes};
   for (const GraphValue* input : node.inputs) pattern.inputs.push_back({input});
-  // ONNX Runtime gives a claimed node no place for an output that nothing reads.
   for (const GraphValue* output : node.outputs) {
-    const bool is_read = output != nullptr && (output->is_graph_output || !output->consumers.empty());
-    pattern.outputs.push_back({is_read ? output : nullptr});
+    pattern.outputs.push_back({is_read(output) ? output : nullptr});
   }
   if (node.type == "Attention") pattern.doubt = Pattern::Doubt::zero_row;
   return pattern;

@@ -63,6 +63,13 @@ class Provider : public OrtEp {
     if (named_ == nullptr) return;
     graph_ = std::make_shared<Graph>(api_, raw);
     claimed_.clear();
+    // An older one gives the claims of two graphs the same names, and then fails to load the model.
+    if (!api_.is_from("1.32") && ask(api_, api_->Graph_GetParentNode, raw) != nullptr) {
+      for (const GraphNode& node : graph_->nodes) {
+        count_left(node, "a node in a subgraph needs ONNX Runtime 1.32");
+      }
+      return;
+    }
     // It only logs an error from here, so a wrong node is claimed, and refused by compile().
     for (GraphNode& node : graph_->nodes) {
       mistake_ = find_mistake(named_->substitution.settings().runtime, node);

@@ -130,8 +130,7 @@ std::vector<substitution::UnmappedOp> unmapped_ops(NamedSubstitution& named, con
 
 }  // namespace
 
-void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRuntime* runtime,
-                         const char* release) {
+void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRuntime* runtime) {
   const std::optional<std::string> policy = entry(api, options, "opdock.policy");
   if (!policy) return;
   Registry& registry = Registry::instance();
@@ -145,7 +144,7 @@ void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRunti
   const std::optional<std::string> ops = entry(api, options, "opdock.ops");
   substitution::Settings settings{.runtime = runtime,
                                   .dialect = "onnx",
-                                  .engine = text("ONNX Runtime ", release),
+                                  .engine = text("ONNX Runtime ", api.release()),
                                   .policy = *policy,
                                   .ops = ops ? std::optional(read_ops(runtime, *ops)) : std::nullopt,
                                   .verifies = entry(api, options, "opdock.verify") != "0",

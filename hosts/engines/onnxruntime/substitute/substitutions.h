@@ -17,8 +17,7 @@ struct NamedSubstitution {
 };
 
 // Adds opdock's execution provider to options that have the entry "opdock.policy".
-void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRuntime* runtime,
-                         const char* release);
+void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRuntime* runtime);
 
 // Null if the options have none, or if it has been forgotten.
 std::shared_ptr<NamedSubstitution> find_substitution(const Api& api, const OrtSessionOptions* options);

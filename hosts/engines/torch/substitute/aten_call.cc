@@ -24,16 +24,16 @@ AtenCall::AtenCall(const AtenSchema& schema, BoxedKernel original, const Operato
                    Stack& stack)
     : schema_(schema), original_(original), op_(op), keys_(keys), stack_(stack) {}
 
-const char* AtenCall::read(const Constants& constants, bool is_above_autograd) {
+std::optional<Refusal> AtenCall::read(const Constants& constants, bool is_composite) {
   constants_ = &constants;
-  is_above_autograd_ = is_above_autograd;
+  is_composite_ = is_composite;
   const std::span<const IValue> values = args();
   auto* const all = make<substitution::Argument>(values.size());
-  for (size_t i = 0; i < values.size() && refusal_ == nullptr; ++i) {
+  for (size_t i = 0; i < values.size() && !refusal_; ++i) {
     all[i].name = schema_.args[i].name.c_str();
     if (schema_.args[i].is_dtype && values[i].tag == Tag::integer) {
       all[i].value = Value(known_dtype(values[i].integer));
-      if (!DType(all[i].value.as.dtype)) refusal_ = "opdock lacks a dtype of the call";
+      if (!DType(all[i].value.as.dtype)) refusal_ = Refusal::dtype;
     } else {
       all[i].value = read_value(values[i]);
     }
@@ -42,7 +42,7 @@ const char* AtenCall::read(const Constants& constants, bool is_above_autograd) {
   uint32_t thread_count = 1;
   shim.thread_count(&thread_count);
   threads = static_cast<int32_t>(thread_count);
-  settings = backend_switches();
+  settings = backend_switches() << 1 | uint32_t{is_autocasting(device)};
   return refusal_;
 }
 
@@ -63,7 +63,7 @@ OpdockValue AtenCall::read_value(const IValue& value) {
     case Tag::list:
       return read_list(value.list());
     default:
-      refusal_ = "an argument is of a type that mappings can't read";
+      refusal_ = Refusal::argument;
       return {};
   }
 }
@@ -86,7 +86,7 @@ OpdockValue AtenCall::read_list(std::span<const IValue> items) {
     return Value(gather(make<double>(items.size()), [](const IValue& item) { return item.real; }));
   }
   if (!all_are(Tag::tensor, Tag::none)) {
-    refusal_ = "an argument is of a type that mappings can't read";
+    refusal_ = Refusal::argument;
     return {};
   }
   return Value::list(
@@ -104,14 +104,14 @@ OpdockValue AtenCall::read_tensor(const IValue& value) {
       .flags = OPDOCK_TENSOR_READ_ONLY};
   const int32_t device_type = get(shim.device_type, tensor);
   if (!DType(description.dtype)) {
-    refusal_ = "opdock lacks a dtype of the call";
+    refusal_ = Refusal::dtype;
   } else if (get(shim.layout, tensor) != shim.strided || description.rank > OPDOCK_MAX_RANK ||
-             (device_type != shim.cpu && device_type != shim.cuda) || is_lazy(value)) {
-    refusal_ = "an input is not a plain tensor";
-  } else if (is_above_autograd_ && needs_autograd(value, shim.is_grad_enabled())) {
-    refusal_ = "autograd needs the ops that it is made of";
+             (device_type != shim.cpu && device_type != shim.cuda) || !is_plain(value)) {
+    refusal_ = Refusal::tensor;
+  } else if (is_composite_ && needs_autograd(value, shim.is_grad_enabled())) {
+    refusal_ = Refusal::autograd;
   }
-  if (refusal_ != nullptr) return {};
+  if (refusal_) return {};
   description.shape = get(shim.sizes, tensor);
   description.strides = get(shim.strides, tensor);
   description.data = get(shim.data_to_read, tensor);
@@ -120,7 +120,7 @@ OpdockValue AtenCall::read_tensor(const IValue& value) {
   }
   // Torch's tensors of zeros may have no memory, and so may one whose storage was freed.
   if (description.data == nullptr && TensorView(&description).numel() > 0) {
-    refusal_ = "an input is not a plain tensor";
+    refusal_ = Refusal::tensor;
   }
   constants_->mark(description);
   return Value(TensorView(&description));
@@ -179,7 +179,7 @@ bool AtenCall::is_engine_imprecise() const {
   substitution::for_each_tensor(arguments, [&](const OpdockTensor& tensor) {
     has_float32 = has_float32 || tensor.dtype == dtype_of<float>();
   });
-  return has_float32 && (device.is_cpu() ? allows_rounding_on_cpu() : allows_tf32());
+  return has_float32 && (is_autocasting(device) || (device.is_cpu() ? allows_rounding_on_cpu() : allows_tf32()));
 }
 
 void AtenCall::finish(substitution::Source source) {

@@ -22,6 +22,13 @@ struct AtenSchema {
   size_t result_count;
 };
 
+// Why the adapter itself leaves a call to torch, as an index into `refusals`.
+enum class Refusal { dtype, argument, tensor, autograd, random };
+inline constexpr std::array refusals{
+    "opdock lacks a dtype of the call", "an argument is of a type that mappings can't read",
+    "an input is not a plain tensor", "autograd needs the ops that it is made of",
+    "it draws random numbers"};
+
 class AtenCall final : public substitution::EngineCall {
  public:
   // `original` is torch's kernel for this call.
@@ -29,7 +36,7 @@ class AtenCall final : public substitution::EngineCall {
            Stack& stack);
 
   // Fills in the arguments, or gives the reason why no kernel of opdock's can take them.
-  const char* read(const Constants& constants, bool is_above_autograd);
+  std::optional<Refusal> read(const Constants& constants, bool is_composite);
   // Puts those results on the stack, in place of the arguments.
   void finish(substitution::Source source);
 
@@ -58,8 +65,8 @@ class AtenCall final : public substitution::EngineCall {
   alignas(std::max_align_t) std::array<std::byte, 2048> buffer_;
   std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
   const Constants* constants_ = nullptr;
-  bool is_above_autograd_ = false;
-  const char* refusal_ = nullptr;
+  bool is_composite_ = false;
+  std::optional<Refusal> refusal_;
 
   OwnedStack engine_results_;
   std::vector<OpdockTensor> engine_descriptions_;

@@ -37,6 +37,12 @@ struct SilentHandler {
   virtual void process(const void* /*warning*/) {}
 };
 
+// std::optional<at::DimnameList>.
+struct Names {
+  std::array<void*, 2> list;
+  bool has_value;
+};
+
 struct Functions {
   void* (*dispatcher)();
   Operator (*find_operator)(void* dispatcher, const char* name, const char* overload);
@@ -55,6 +61,8 @@ struct Functions {
   void* (*context)();
   bool (*uses_flash_attention)(void* context);
   bool (*uses_mkldnn)(void* context);
+  bool (*is_autocast_enabled)(int8_t device_type);
+  Names (*names)(void* impl);  // null in the releases that have no named tensors
   TensorObject* undefined;
 };
 
@@ -118,6 +126,9 @@ void find_dispatcher() {
   find(found.context, "_ZN2at13globalContextEv");
   find(found.uses_flash_attention, "_ZNK2at7Context19userEnabledFlashSDPEv");
   find(found.uses_mkldnn, "_ZNK2at7Context17userEnabledMkldnnEv");
+  find(found.is_autocast_enabled, "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE");
+  found.names = reinterpret_cast<decltype(found.names)>(
+      find_function(cpu_library, "_ZN2at4impl13get_opt_namesEPKN3c1010TensorImplE"));
   require_ok(shim.undefined(&found.undefined));
   functions = found;
 }
@@ -160,7 +171,14 @@ bool needs_autograd(const IValue& tensor, bool is_grad_enabled) {
   return get(shim.is_defined, functions.forward_grad(tensor.object, 0, tensor.tensor()));
 }
 
-bool is_lazy(const IValue& tensor) { return functions.is_negated(tensor.tensor()); }
+bool is_plain(const IValue& tensor) {
+  return !functions.is_negated(tensor.tensor()) &&
+         (functions.names == nullptr || !functions.names(tensor.object).has_value);
+}
+
+bool is_autocasting(Device device) {
+  return functions.is_autocast_enabled(static_cast<int8_t>(device.is_cpu() ? shim.cpu : shim.cuda));
+}
 
 int64_t version_of(const IValue& tensor) {
   return functions.is_inference(tensor.tensor()) ? 0 : functions.version(tensor.tensor());

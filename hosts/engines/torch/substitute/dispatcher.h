@@ -74,6 +74,8 @@ using BoxedFunction = void (*)(void* functor, const Operator& op, KeySet keys, S
 struct BoxedKernel {
   void* functor = nullptr;
   BoxedFunction function = nullptr;
+
+  bool operator==(const BoxedKernel&) const = default;
 };
 
 // Throws if this PyTorch lacks a function.
@@ -90,8 +92,10 @@ std::function<void()> register_kernel(const std::string& name, const std::string
 
 // Whether autograd, in either mode, would record an op on this tensor.
 bool needs_autograd(const IValue& tensor, bool is_grad_enabled);
-// Whether its elements are other than its memory says, as a lazily negated tensor's are.
-bool is_lazy(const IValue& tensor);
+// False for a tensor that is lazily negated, or whose axes have names.
+bool is_plain(const IValue& tensor);
+// Whether autocast would cast for the ops that this thread's present op is made of.
+bool is_autocasting(Device device);
 // Rises when an op writes to the tensor. Tensors of inference mode have none, and give 0.
 int64_t version_of(const IValue& tensor);
 // A bit for each of torch.backends' switches that give a result other strides.

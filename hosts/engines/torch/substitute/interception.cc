@@ -28,13 +28,14 @@ struct Binding {
   Site site;
   // The argument that must be 0 for the op to draw no random numbers, if there is one.
   std::optional<size_t> dropout;
+  std::array<substitution::Tally*, refusals.size()> refused{};
 };
 
 // One op at one dispatch key. It is never freed, as another thread may be about to call it.
 struct Hook {
   AtenSchema schema;
-  // At an autograd key: the keys of a call that has nothing but autograd above its backend.
-  KeySet plain_keys = 0;
+  // A composite op's kernel gets the calls of all dispatch keys. It serves only those with these.
+  std::vector<KeySet> plain_keys;
   std::atomic<const BoxedKernel*> original = nullptr;
   std::atomic<const Binding*> binding = nullptr;
 };
@@ -44,25 +45,33 @@ constexpr size_t hook_count = 1024;
 constinit std::array<Hook*, hook_count> hooks{};
 // The calls that may be using a Binding.
 constinit std::atomic<int64_t> calls_under_way = 0;
+// The ops that a trial or a kernel calls go straight to torch.
+constinit thread_local bool is_serving = false;
 
 // Returns whether the results are on the stack.
 bool serve(const Hook& hook, const Operator& op, KeySet keys, Stack& stack) {
   struct Guard {
-    Guard() { ++calls_under_way; }
-    ~Guard() { --calls_under_way; }
+    Guard() {
+      ++calls_under_way;
+      is_serving = true;
+    }
+    ~Guard() {
+      is_serving = false;
+      --calls_under_way;
+    }
   } const guard;
   const Binding* binding = hook.binding;
   if (binding == nullptr) return false;
   AtenCall call(hook.schema, *hook.original, op, keys, stack);
-  const char* refusal = call.read(binding->constants, hook.plain_keys != 0);
-  if (refusal == nullptr && binding->dropout) {
+  std::optional<Refusal> refusal = call.read(binding->constants, !hook.plain_keys.empty());
+  if (!refusal && binding->dropout) {
     const OpdockValue& dropout = call.arguments[*binding->dropout].value;
     if (dropout.type != OPDOCK_VALUE_FLOAT || dropout.as.real != 0) {
-      refusal = "it draws random numbers";
+      refusal = Refusal::random;
     }
   }
-  if (refusal != nullptr) {
-    ++binding->substitution.tally({binding->site.title, refusal}).calls;
+  if (refusal) {
+    ++binding->refused[static_cast<size_t>(*refusal)]->calls;
     return false;
   }
   const Source source = binding->substitution.serve(binding->site, call);
@@ -71,8 +80,8 @@ bool serve(const Hook& hook, const Operator& op, KeySet keys, Stack& stack) {
 }
 
 [[gnu::noinline]] void run_hook(const Hook& hook, const Operator& op, KeySet keys, Stack* stack) {
-  const bool is_plain = hook.plain_keys == 0 || keys == hook.plain_keys;
-  if (is_plain && !substitution::is_in_trial() && serve(hook, op, keys, *stack)) return;
+  const bool has_plain_keys = hook.plain_keys.empty() || std::ranges::count(hook.plain_keys, keys) > 0;
+  if (has_plain_keys && !is_serving && serve(hook, op, keys, *stack)) return;
   const BoxedKernel& original = *hook.original;
   original.function(original.functor, op, keys, stack);
 }
@@ -84,8 +93,13 @@ constexpr std::array<BoxedFunction, hook_count> hook_functions(std::index_sequen
   }...};
 }
 
+template <class T>
+T field(nb::handle object, const char* name) {
+  return nb::cast<T>(object.attr(name));
+}
+
 // The index of the hook for that op and key.
-size_t find_hook(const std::string& name, const nb::handle target) {
+size_t find_hook(const std::string& name, nb::handle target, nb::handle place) {
   static auto* const indices = new std::map<std::string, size_t>;
   if (const auto found = indices->find(name); found != indices->end()) return found->second;
   require(indices->size() < hook_count, "too many of PyTorch's ops have mappings");
@@ -93,7 +107,8 @@ size_t find_hook(const std::string& name, const nb::handle target) {
   for (const nb::handle arg : target.attr("args")) {
     hook->schema.args.push_back({nb::cast<std::string>(arg[0]), nb::cast<bool>(arg[1])});
   }
-  hook->schema.result_count = nb::cast<size_t>(target.attr("result_count"));
+  hook->schema.result_count = field<size_t>(target, "result_count");
+  hook->plain_keys = field<std::vector<KeySet>>(place, "plain_keys");
   hooks[indices->size()] = hook.release();
   return indices->emplace(name, indices->size()).first->second;
 }
@@ -142,28 +157,21 @@ class Interception {
     is_active_ = false;
   }
 
-  // A composite op is also hooked at the autograd key, where it would otherwise lose its kernel.
-  void intercept(nb::handle target, const std::vector<KeySet>& plain_keys) {
-    const auto field = [&](const char* name) { return nb::cast<std::string>(target.attr(name)); };
+  void intercept(nb::handle target) {
+    static constexpr auto functions = hook_functions(std::make_index_sequence<hook_count>());
+    const auto name = field<std::string>(target, "name");
+    const auto overload = field<std::string>(target, "overload");
     const Binding& binding = bind(target);
-    const Operator op = find_operator(field("name"), field("overload"));
-    const auto keys = nb::cast<std::vector<std::string>>(target.attr("keys"));
-    std::vector<BoxedKernel> originals;
-    originals.reserve(keys.size());
-    for (const std::string& key : keys) originals.push_back(current_kernel(op, key));
-    for (size_t i = 0; i < keys.size(); ++i) {
-      static constexpr auto functions = hook_functions(std::make_index_sequence<hook_count>());
-      const size_t index = find_hook(text(binding.site.title, ' ', keys[i]), target);
+    for (const nb::handle place : target.attr("hooks")) {
+      const auto key = field<std::string>(place, "key");
+      const size_t index = find_hook(text(binding.site.title, ' ', key), target, place);
       Hook& hook = *hooks[index];
+      const BoxedKernel original =
+          current_kernel(find_operator(name, overload), field<std::string>(place, "backend"));
       const BoxedKernel* known = hook.original;
-      if (known == nullptr || known->functor != originals[i].functor ||
-          known->function != originals[i].function) {
-        hook.original = new BoxedKernel(originals[i]);
-      }
-      hook.plain_keys = plain_keys.at(i);
+      if (known == nullptr || *known != original) hook.original = new BoxedKernel(original);
       hook.binding = &binding;
-      registered_.emplace_back(
-          index, register_kernel(field("name"), field("overload"), keys[i], functions[index]));
+      registered_.emplace_back(index, register_kernel(name, overload, key, functions[index]));
     }
   }
 
@@ -211,16 +219,19 @@ class Interception {
   };
 
   const Binding& bind(nb::handle target) {
-    const auto type = nb::cast<std::string>(target.attr("type"));
+    const auto type = field<std::string>(target, "type");
     std::unique_ptr<Binding>& binding = state_->bindings[type];
     if (binding) return *binding;
     const Site site(
         {.type = type,
-         .title = nb::cast<std::string>(target.attr("title")),
-         .names = nb::cast<std::vector<std::string>>(target.attr("names")),
-         .is_output_present = std::vector(nb::cast<size_t>(target.attr("result_count")), true)});
+         .title = field<std::string>(target, "title"),
+         .names = field<std::vector<std::string>>(target, "names"),
+         .is_output_present = std::vector(field<size_t>(target, "result_count"), true)});
     binding = std::make_unique<Binding>(state_->substitution, *state_->constants, site,
-                                        nb::cast<std::optional<size_t>>(target.attr("dropout")));
+                                        field<std::optional<size_t>>(target, "dropout"));
+    for (size_t i = 0; i < refusals.size(); ++i) {
+      binding->refused[i] = &state_->substitution.tally({site.title, refusals[i]});
+    }
     return *binding;
   }
 

@@ -1,6 +1,7 @@
 /* onnxruntime_host HOW MODEL [PATH]: runs a model from x, which is {1, 2, 3}, to y, and prints y.
  *
  *   path   registers the library at PATH, with an allocator that reports what is large
+ *   substitute  registers the library at PATH for ONNX's own ops, and prints the report
  *   old    shows the library an ONNX Runtime that ends at version 23, and prints its answer
  *   own    has a runtime of its own, and runs the session again after loading the plugin at PATH
  */
@@ -53,6 +54,11 @@ static const OrtApi* get_old_api(uint32_t version) {
 
 static const char* get_old_version(void) { return "1.23.2"; }
 
+static void print(void* user, const char* text) {
+  (void)user;
+  puts(text);
+}
+
 static void run(OrtSession* session) {
   float numbers[] = {1, 2, 3};
   const int64_t shape[] = {3};
@@ -86,6 +92,9 @@ int main(int argc, char** argv) {
     check(ort->RegisterAllocator(env, &allocator));
     check(ort->AddSessionConfigEntry(options, "session.use_env_allocators", "1"));
     check(ort->RegisterCustomOpsLibrary_V2(options, argv[3]));
+  } else if (strcmp(argv[1], "substitute") == 0) {
+    check(ort->AddSessionConfigEntry(options, "opdock.policy", "always"));
+    check(ort->RegisterCustomOpsLibrary_V2(options, argv[3]));
   } else if (strcmp(argv[1], "old") == 0) {
     puts(ort->GetErrorMessage(RegisterCustomOps(options, &old)));
     fflush(stdout);
@@ -98,6 +107,9 @@ int main(int argc, char** argv) {
   check(ort->CreateSession(env, argv[2], options, &session));
   ort->ReleaseSessionOptions(options);
   run(session);
+  if (strcmp(argv[1], "substitute") == 0) {
+    check_opdock(opdock_onnxruntime_report("", NULL, 0, print, NULL));
+  }
   if (runtime != NULL) {
     check_opdock(opdock_runtime_load(runtime, argv[3]));
     run(session);

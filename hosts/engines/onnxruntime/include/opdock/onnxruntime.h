@@ -22,7 +22,8 @@ OPDOCK_EXPORT void opdock_onnxruntime_use_runtime(OpdockRuntime* runtime);
 OPDOCK_EXPORT OpdockError* opdock_onnxruntime_update_options(void);
 
 /* Session options that have the configuration entry "opdock.policy" when the library is registered
- * in them also run ONNX's own ops on opdock's kernels. Create the OrtEnv first. The entries are:
+ * in them also run ONNX's own ops on opdock's kernels. Create the OrtEnv and add any other
+ * providers first. ONNX Runtime can't save the optimised model of such a session. The entries are:
  *   opdock.policy  "faster" or "always"
  *   opdock.ops     the only ops to substitute, ONNX's or opdock's, with commas between
  *   opdock.verify  "0" not to compare results with ONNX Runtime's

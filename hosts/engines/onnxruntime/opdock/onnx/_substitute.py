@@ -17,6 +17,8 @@ from opdock._substitution import Report, check_ops, check_policy, mapped_types
 from opdock.onnx._register import Options, add_library, check, check_options, library
 
 _CPU_PROVIDER = "CPUExecutionProvider"
+# What get_available_providers() gives on a machine with no accelerator.
+_LEAVE_NODES_TO_CPU = {_CPU_PROVIDER, "AzureExecutionProvider"}
 _REPORT_JSON = 1
 
 # The name of each set of options' report.
@@ -96,10 +98,14 @@ def _prepare() -> None:
         call = inspect.signature(create).bind(*args, **keywords)
         given = call.arguments
         if (options := given.get("sess_options")) is not None and options in _names:
+            providers = given.get("providers") or []
+            others = {p if isinstance(p, str) else p[0] for p in providers} - _LEAVE_NODES_TO_CPU
             if options.optimized_model_filepath:
                 warn("nothing is substituted in a session that saves its optimised model")
-                given["providers"] = given.get("providers") or [_CPU_PROVIDER]
-            elif list(given.get("providers") or []) in ([_CPU_PROVIDER], [(_CPU_PROVIDER, {})]):
+                given["providers"] = providers or [_CPU_PROVIDER]
+            elif others:
+                warn(f"nothing is substituted in a session that names {', '.join(sorted(others))}")
+            else:
                 given["providers"] = given["provider_options"] = None
         create(*call.args, **call.kwargs)
 

@@ -58,8 +58,8 @@ class Interception:
         """Also starts to time the other ops, where the composite ones count as their parts."""
     def deactivate(self) -> None:
         """Gives all ops back to PyTorch."""
-    def intercept(self, target: Any, plain_keys: list[int], /) -> None:
-        """Takes a _substitute.Target. It must be active."""
+    def intercept(self, target: Any, /) -> None:
+        """Takes a _targets.Target. It must be active."""
     def leave(self, title: str, reason: str, /) -> None:
         """Says why the calls of an op that has a mapping are not intercepted."""
     def declare_constant(self, tensor: int, /) -> None:

@@ -118,7 +118,7 @@ substitution.find("torch._C:DispatchKeySet.raw_repr")
 substitution.find("torch:ops.aten.relu.default._schema")
 substitution.find("torch:Tensor._cdata")
 
-_COMPOSITE = "CompositeImplicitAutograd"
+COMPOSITE = "CompositeImplicitAutograd"
 
 
 def schema_of(op: OpOverload) -> Any:
@@ -127,12 +127,12 @@ def schema_of(op: OpOverload) -> Any:
 
 def composite_ops() -> list[str]:
     """The ops that are made of others, for autograd too."""
-    return [name for name in _ops_with_key(_COMPOSITE) if not _has_own_kernel(name, "CPU")]
+    return [name for name in _ops_with_key(COMPOSITE) if not _has_own_kernel(name, "CPU")]
 
 
 def is_composite(name: str, backend: str) -> bool:
     explicit = (backend, "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-    return _has_own_kernel(name, _COMPOSITE) and not any(_has_own_kernel(name, k) for k in explicit)
+    return _has_own_kernel(name, COMPOSITE) and not any(_has_own_kernel(name, k) for k in explicit)
 
 
 def has_kernel(name: str, backend: str) -> bool:

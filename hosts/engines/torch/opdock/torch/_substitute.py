@@ -84,7 +84,7 @@ class Substitution:
             if target.refusal:
                 self._native.leave(target.title, target.refusal)
             else:
-                self._native.intercept(target, target.plain_keys())
+                self._native.intercept(target)
 
 
 def substitute(
@@ -173,8 +173,8 @@ def _prepare() -> str:
     """Why this PyTorch's ops can't be intercepted, or nothing."""
     if not _private.substitution:
         return "it lacks " + ", ".join(_private.substitution.missing)
-    library = torch.library.Library("opdock_private", "FRAGMENT")  # type: ignore[no-untyped-call]
-    library.define("probe(Tensor t, float f, int i, bool b, str s, int[] l, Tensor? n) -> ()")
+    schema = "(Tensor t, float f, int i, bool b, str s, int[] l, Tensor? n) -> ()"
+    torch.library.define("opdock_private::probe", schema)
 
     def probe() -> None:
         arguments = torch.empty(0, device="cpu"), 0.5, 3, True, "text", [7], None

@@ -13,6 +13,14 @@ _BACKENDS = ["CPU", "CUDA"] if torch.version.cuda else ["CPU"]
 
 
 @dataclasses.dataclass
+class Hook:
+    key: str  # the dispatch key whose kernel it takes the place of
+    backend: str  # a backend's key that reaches that kernel
+    # For a composite op, the sets of keys of a call that has at most autograd above its backend.
+    plain_keys: list[int]
+
+
+@dataclasses.dataclass
 class Target:
     """../../substitute/interception.cc reads these."""
 
@@ -25,13 +33,7 @@ class Target:
     result_count: int
     dropout: int | None  # the argument that says whether it draws random numbers
     refusal: str  # why it is never intercepted, if that is so
-    keys: list[str]  # the dispatch keys to intercept
-
-    def plain_keys(self) -> list[int]:
-        """For each autograd key, the keys of a call with nothing else above its backend."""
-        backends = [key.removeprefix("Autograd") for key in self.keys]
-        pairs = zip(self.keys, backends, strict=True)
-        return [0 if key == backend else _private.key_set_of(key, backend) for key, backend in pairs]
+    hooks: list[Hook]
 
 
 def find_target(type_name: str) -> Target | None:
@@ -66,16 +68,16 @@ def find_target(type_name: str) -> Target | None:
         len(schema.returns),
         names.index("dropout_p") if is_random and not refusal else None,
         refusal,
-        [] if refusal else _keys_of(title),
+        [] if refusal else _hooks_of(title),
     )
 
 
-def _keys_of(title: str) -> list[str]:
-    """A composite op loses its autograd kernel when it gets one for a backend, so that goes first."""
-    keys = []
-    for backend in _BACKENDS:
-        if _private.is_composite(title, backend):
-            keys.append("Autograd" + backend)
-        if _private.has_kernel(title, backend):
-            keys.append(backend)
-    return keys
+def _hooks_of(title: str) -> list[Hook]:
+    """A composite op must stay one, since autograd and the tracers see it as its parts."""
+    backends = [backend for backend in _BACKENDS if _private.has_kernel(title, backend)]
+    composite = [backend for backend in backends if _private.is_composite(title, backend)]
+    hooks = [Hook(backend, backend, []) for backend in backends if backend not in composite]
+    if composite:
+        plain = [_private.key_set_of(b, key) for b in composite for key in (b, "Autograd" + b)]
+        hooks.append(Hook(_private.COMPOSITE, composite[0], plain))
+    return hooks
