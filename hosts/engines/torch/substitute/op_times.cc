@@ -15,8 +15,8 @@ using Clock = std::chrono::steady_clock;
 
 // Counts of calls, nested ones too.
 constexpr int64_t first_run = 50'000;
-constexpr int64_t later_run = 4'000;
-constexpr int64_t calls_for_each_later_run = 400'000;
+constexpr int64_t later_run = 1'000;
+constexpr int64_t calls_for_each_later_run = 100'000;
 
 struct Record;  // at::RecordFunction
 
