@@ -38,10 +38,13 @@ std::string plugin_name(const fs::path& directory) {
   return name;
 }
 
-// A line that starts with @cuda@, @yaml@ or @cpp@ is only for that kind of project.
+// A line that starts with @yaml@ or @cpp@, or then @cuda@ or @cpu@, is only for that kind of
+// project.
 std::string expand(const fs::path& path, const std::string& name, const NewOptions& options) {
-  const std::pair<std::string_view, bool> conditions[] = {
-      {"@yaml@", options.with_yaml}, {"@cpp@", !options.with_yaml}, {"@cuda@", options.with_cuda}};
+  const std::pair<std::string_view, bool> conditions[] = {{"@yaml@", options.with_yaml},
+                                                          {"@cpp@", !options.with_yaml},
+                                                          {"@cuda@", options.with_cuda},
+                                                          {"@cpu@", !options.with_cuda}};
   constexpr std::string_view placeholder = "@NAME@";
   std::ifstream file(path);
   require(file.good(), "can't read ", path.string(), "; reinstall opdock");
@@ -73,10 +76,14 @@ void new_project(const NewOptions& options) {
   std::map<std::string, std::string> templates{{".gitignore", "gitignore"},
                                                {"CMakeLists.txt", "CMakeLists.txt"},
                                                {"README.md", "README.md"},
-                                               {"pyproject.toml", "pyproject.toml"},
-                                               {name + ".cc", "plugin.cc"}};
-  if (options.with_yaml) templates[name + ".yaml"] = "ops.yaml";
-  if (options.with_cuda) {
+                                               {"pyproject.toml", "pyproject.toml"}};
+  if (options.with_yaml) {
+    templates[name + ".yaml"] = "ops.yaml";
+    templates[name + ".cc"] = "kernels.cc";
+  } else {
+    templates[name + (options.with_cuda ? ".cu" : ".cc")] = "formula.cc";
+  }
+  if (options.with_yaml && options.with_cuda) {
     templates[name + "_cuda.cu"] = "cuda.cu";
     templates[name + "_cuda.h"] = "cuda.h";
   }

@@ -9,3 +9,7 @@ set_target_properties(sample_rms_norm_cuda PROPERTIES
   OUTPUT_NAME rms_norm CXX_STANDARD 17 CUDA_STANDARD 17)
 target_compile_definitions(sample_rms_norm_cuda PRIVATE WITH_CUDA)
 target_link_libraries(sample_rms_norm_cuda PRIVATE opdock_cuda_runtime)
+
+opdock_add_plugin(functor_cuda SOURCES "${PROJECT_SOURCE_DIR}/tests/sdk/swiglu.cu")
+set_target_properties(functor_cuda PROPERTIES OUTPUT_NAME functor CUDA_STANDARD 17)
+target_link_libraries(functor_cuda PRIVATE opdock_cuda_runtime)

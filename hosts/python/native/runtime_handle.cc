@@ -31,9 +31,24 @@ nb::list mappings(const RuntimeHandle& runtime) {
   const std::shared_ptr<const OpdockMappingList> owned(list, opdock_mapping_list_release);
   nb::list pairs;
   for (size_t i = 0; i < list->mapping_count; ++i) {
-    pairs.append(nb::make_tuple(to_str(list->mappings[i]->dialect), to_str(list->mappings[i]->type)));
+    pairs.append(
+        nb::make_tuple(to_str(list->mappings[i]->dialect), to_str(list->mappings[i]->type)));
   }
   return pairs;
+}
+
+// None if there is no cache that can be used.
+nb::object cache_directory(const RuntimeHandle& runtime) {
+  const OpdockFileList* list = nullptr;
+  check(opdock_runtime_list_files(runtime.raw(), &list));
+  const std::shared_ptr<const OpdockFileList> owned(list, opdock_file_list_release);
+  for (const OpdockFileInfo* file :
+       Span<const OpdockFileInfo* const>(list->files, list->file_count)) {
+    if (file->kind == OPDOCK_FILE_CACHE && file->status == OPDOCK_STATUS_IN_USE) {
+      return own(PyUnicode_DecodeFSDefault(file->path));
+    }
+  }
+  return nb::none();
 }
 
 }  // namespace
@@ -108,6 +123,7 @@ void define_runtime(nb::module_& module) {
       .def("address",
            [](const RuntimeHandle& self) { return reinterpret_cast<uintptr_t>(self.raw()); })
       .def("report_messages", [](RuntimeHandle& self) { self.finish(nullptr); })
+      .def("cache_directory", cache_directory)
       .def("mappings", mappings)
       .def("op_names", op_names);
 }

@@ -21,6 +21,7 @@ from opdock._vjp import vjp
 
 if TYPE_CHECKING:
     from opdock._check import CheckError, CheckReport, Finding, check
+    from opdock._compile import compile as compile  # not in __all__, like Warning
     from opdock._einsum_path import EinsumPath, EinsumStep, einsum_path
     from opdock._infer import Meta, infer
 
@@ -62,6 +63,7 @@ einsum = default_runtime.einsum
 
 # These take longer to import than all the rest together.
 _IMPORTED_ON_USE = {"Meta": "opdock._infer", "infer": "opdock._infer"}
+_IMPORTED_ON_USE["compile"] = "opdock._compile"
 _IMPORTED_ON_USE |= dict.fromkeys(
     ["EinsumPath", "EinsumStep", "einsum_path"], "opdock._einsum_path"
 )
@@ -71,7 +73,7 @@ _IMPORTED_ON_USE |= dict.fromkeys(
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "Warning", "__version__"]
+    return [*__all__, "Warning", "__version__", "compile"]
 
 
 if not TYPE_CHECKING:

@@ -94,6 +94,7 @@ class RuntimeHandle:
         """Of the OpdockRuntime, for the native part of an engine's adapter."""
     def report_messages(self) -> None:
         """Passes on what has been logged, as warnings and to `logging`."""
+    def cache_directory(self) -> str | None: ...
     def mappings(self) -> list[tuple[str, str]]:
         """The dialect and type of each."""
     def op_names(self) -> list[str]: ...

@@ -443,6 +443,9 @@ struct OpdockHost {
    *   linear               x, y; w              groups of inputs; the op is linear in each group.
    *                                             "each x" has a group for each item of a list, and
    *                                             "x if bias == 0" holds for that value alone
+   *   elementwise          true                 an output's element depends only on that element
+   *                                             of the broadcast inputs, which gives forward mode
+   *   autocast             float32              or lower: what an engine's autocast makes of inputs
    *   zero_gradient        mask                 inputs whose gradient is zero, so that no
    *                                             backward op need give it
    *   accepts_unknown      shape, axis          attributes that rule and infer functions get even

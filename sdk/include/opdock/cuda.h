@@ -18,6 +18,11 @@
 #include <new>
 #include <utility>
 
+// Whether this file can hold __global__ functions.
+#ifdef __CUDACC__
+#define OPDOCK_CUDA_COMPILER
+#endif
+
 namespace opdock::cuda {
 
 // Throws unless `status` is success: check(cudaMemsetAsync(...), "clearing the sums").

@@ -16,6 +16,18 @@
 #include <opdock/value.h>
 
 namespace opdock {
+namespace detail {
+
+// elementwise.h defines it. A compiler that finds it incomplete thus names what is missing.
+template <class Formula>
+struct NeedsOpdockElementwiseH;
+
+template <class T, class = void>
+constexpr bool is_context = false;
+template <class T>
+constexpr bool is_context<T, std::void_t<decltype(T::device_type)>> = true;
+
+}  // namespace detail
 
 // What a kernel's signature does not say: KernelOptions().priority(10).label("avx2").
 class KernelOptions {
@@ -117,6 +129,8 @@ class OpBuilder {
   // Groups of inputs in which the op is linear, so that a partial sum may pass through it: "x, y"
   // for a sum, "x; y" for a product.
   OpBuilder& linear(const char* groups) { return set("linear", groups); }
+  // What an engine's autocast does with float inputs: "float32", or "lower" for its 16-bit type.
+  OpBuilder& autocast(const char* policy) { return set("autocast", policy); }
   // For `opdock check`: the arguments of a valid call, "x=float32[2, 3], axis=1". Give any number.
   OpBuilder& example(const char* arguments) { return set("example", arguments); }
   // For `opdock check`: the values that inputs may hold, "x: 0.1 to 10".
@@ -145,7 +159,8 @@ class OpBuilder {
   }
 
   // void(Context&, the op's arguments..., its outputs...). Write a lambda with a leading +.
-  template <class KernelContext, class... Params>
+  template <class KernelContext, class... Params,
+            class = std::enable_if_t<detail::is_context<KernelContext>>>
   OpBuilder& kernel(void (*function)(KernelContext&, Params...),
                     const KernelOptions& options = {}) {
     using Adapter = detail::Adapter<KernelContext&, Params...>;
@@ -166,6 +181,23 @@ class OpBuilder {
     } else {
       host_->add_kernel(registrar_, op_, &def);
     }
+    return *this;
+  }
+
+  // These two only explain mistakes. They return `auto`, so the message comes before any other.
+  template <class Function>
+  auto& kernel(Function /*function*/, const KernelOptions& /*options*/ = {}) {
+    static_assert(!std::is_class_v<Function>,
+                  "a kernel is a function; write a lambda that captures nothing with a leading +");
+    static_assert(std::is_class_v<Function>,
+                  "a kernel returns void, and its first parameter is opdock::Context&");
+    return *this;
+  }
+  template <class Never = void>
+  auto& kernel(...) {
+    static_assert(!std::is_void_v<Never>,
+                  "a kernel that is a template needs its type: write kernel(f<float>), or "
+                  "kernels(opdock::FloatTypes{}, [](auto t) { return &f<decltype(t)>; })");
     return *this;
   }
 
@@ -204,6 +236,12 @@ class PluginBuilder {
   // Defines an op: "clip(Tensor x, double limit = 1) -> Tensor(out)".
   OpBuilder op(const char* schema) {
     return {host_, registrar_, host_->define_op(registrar_, schema)};
+  }
+
+  // Defines an op, its kernels and its gradient by a formula. It needs <opdock/elementwise.h>.
+  template <class Formula>
+  OpBuilder elementwise(const char* schema, const Formula& /*formula*/) {
+    return detail::NeedsOpdockElementwiseH<Formula>::define(*this, schema);
   }
 
   // An op that is defined elsewhere, by its full name, to add kernels to.

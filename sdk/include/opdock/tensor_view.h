@@ -119,6 +119,14 @@ class TensorView {
   const OpdockTensor* raw_;
 };
 
+// Whether x[i] and x(i, j) check their indices: in a build that is not optimised, or with
+// -DOPDOCK_CHECK_BOUNDS.
+#if defined(OPDOCK_CHECK_BOUNDS) || !(defined(__OPTIMIZE__) || defined(NDEBUG))
+constexpr bool checks_bounds = true;
+#else
+constexpr bool checks_bounds = false;
+#endif
+
 // A tensor of T, which is const in an input, and void for "any dtype". Use the aliases below.
 // The bytes of a bool input are 0 or 1, whatever bytes the caller used for true.
 template <class T, uint32_t Flags = 0, Kind TensorKind = Kind::dense>
@@ -131,12 +139,51 @@ class TensorOf : public TensorView {
   // Kept here so that it costs nothing in the condition of a loop.
   int64_t numel() const { return numel_; }
 
+  // The element at that place in row-major order. A strided tensor has to divide to find it.
+  template <class Element = T>
+  Element& operator[](int64_t index) const {
+    if (checks_bounds && (index < 0 || index >= numel_)) {
+      fail(ErrorCode::bad_plugin, "index ", index, " is out of range for shape ", shape());
+    }
+    if constexpr (Flags == 0) return data_[index];
+    int64_t offset = 0;
+    for (int axis = rank() - 1; axis >= 0; index /= raw_->shape[axis--]) {
+      offset += index % raw_->shape[axis] * raw_->strides[axis];
+    }
+    return data_[offset];
+  }
+
+  // With an index for each axis: x(b, d, t).
+  template <class... Indices, class Element = T>
+  Element& operator()(Indices... given) const {
+    static_assert((std::is_integral_v<Indices> && ...), "an index must be an integer");
+    if constexpr (checks_bounds) check_indices({static_cast<int64_t>(given)...});
+    int64_t offset = 0;
+    [[maybe_unused]] int axis = 0;
+    if constexpr (Flags == 0) {
+      ((offset = offset * raw_->shape[axis++] + static_cast<int64_t>(given)), ...);
+    } else {
+      ((offset += raw_->strides[axis++] * static_cast<int64_t>(given)), ...);
+    }
+    return data_[offset];
+  }
+
   int64_t* mutable_rows() const {
     static_assert(TensorKind == Kind::selected_rows && !std::is_const_v<T>, "needs a RowsOut");
     return raw_->rows;
   }
 
  private:
+  void check_indices(std::initializer_list<int64_t> given) const {
+    const Span<const int64_t> indices(given.begin(), given.size());
+    bool fits = indices.size() == shape().size();
+    for (size_t i = 0; fits && i < indices.size(); ++i) {
+      fits = indices[i] >= 0 && indices[i] < raw_->shape[i];
+    }
+    if (!fits)
+      fail(ErrorCode::bad_plugin, "index ", indices, " is out of range for shape ", shape());
+  }
+
   T* data_;
   int64_t numel_;
 };

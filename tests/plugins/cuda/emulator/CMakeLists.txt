@@ -52,3 +52,5 @@ target_link_options(cuda_emulated PRIVATE LINKER:--wrap=dlopen)
 set(sample "${PROJECT_SOURCE_DIR}/samples/rms_norm/rms_norm")
 add_emulated_plugin(rms_norm "${sample}.cc" "${sample}.cu")
 target_compile_definitions(rms_norm_emulated PRIVATE WITH_CUDA)
+
+add_emulated_plugin(functor "${PROJECT_SOURCE_DIR}/tests/sdk/swiglu.cu")
