@@ -9,6 +9,7 @@
 #include "core/base/cpu_features.h"
 #include "core/base/error.h"
 #include "core/call/runtime.h"
+#include "core/registry/output_dtypes.h"
 #include "core/tensor/meta_tensor.h"
 
 namespace opdock::core {
@@ -74,6 +75,28 @@ bool takes_wide_number(const Kernel& kernel, size_t arg) {
   const auto found = std::ranges::find(taken, static_cast<int>(arg));
   return found != taken.end() &&
          kernel.manifest().signature.params[found - taken.begin()].has(OPDOCK_PARAM_WIDE_NUMBER);
+}
+
+// The end of a message, if a kernel takes the arguments but writes an undeclared dtype.
+std::string out_dtype_hint(const Op& op, Device device, Args args, Args outputs) {
+  const OpDefinition& definition = op.definition();
+  for (const Kernel& kernel : op.kernels) {
+    if (kernel.manifest().device_type != device.type || !takes_args(kernel, definition, args)) {
+      continue;
+    }
+    const auto params = std::span(kernel.manifest().signature.params).last(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto fits = [&](const MetaTensor& output) { return has_dtype(params[i], output); };
+      if (all_metas(outputs[i], fits) || !has_data_type(definition, i)) continue;
+      // A DataType attribute may be what has asked for this dtype.
+      if (!definition.data_type.empty() && definition.data_type[0].args.size() == 1 &&
+          definition.args[definition.data_type[0].args[0]].slot == no_index) {
+        return "";
+      }
+      return "; " + advise_out_dtype(definition, i, params[i].dtype);
+    }
+  }
+  return "";
 }
 
 using Metas = std::vector<MetaTensor*>;
@@ -273,7 +296,8 @@ void fail_no_kernel(const Op& op, Device device, Args args, Args outputs,
     known += text(" (from ", file.substr(file.rfind('/') + 1), ')');
   }
   fail(ErrorCode::unimplemented, "no kernel for ", describe_key(device, key),
-       known.empty() ? "; it has none at all" : "; there are: ", known);
+       known.empty() ? "; it has none at all" : "; there are: ", known,
+       out_dtype_hint(op, device, args, outputs));
 }
 
 }  // namespace opdock::core

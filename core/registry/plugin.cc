@@ -9,6 +9,7 @@
 #include "core/base/cpu_features.h"
 #include "core/base/error.h"
 #include "core/base/fork_safety.h"
+#include "core/registry/output_dtypes.h"
 #include "core/schema/gradient.h"
 #include "core/tensor/constant.h"
 
@@ -96,6 +97,32 @@ bool code_fits(const Manifest& manifest, const OpDefinition& op, size_t index) t
   return false;
 }
 
+// A plugin that has anything of use must load, so a kernel that lacks its `out_dtype` is otherwise
+// only a note of the snapshot's.
+void refuse_if_nothing_can_run(const Manifest& manifest, std::span<const PluginOp> ops) {
+  if (!manifest.mappings.empty() || !manifest.device_types.empty() ||
+      !manifest.communicators.empty()) {
+    return;
+  }
+  std::optional<std::string> problem;
+  size_t unusable = 0;
+  for (const PluginOp& each : ops) {
+    const OpDefinition& op = each.definition;
+    // A call that skips one of several outputs may still reach the kernel.
+    if (op.outputs.size() > 1) return;
+    const size_t before = unusable;
+    for (const KernelManifest& kernel : manifest.kernels) {
+      if (kernel.op != op.name) continue;
+      const Binding binding = bind_signature(kernel.signature, FunctionRole::kernel, op);
+      problem = find_missing_out_dtype(kernel, binding, op);
+      if (!problem) return;
+      ++unusable;
+    }
+    if (unusable == before) return;
+  }
+  if (problem && unusable == manifest.kernels.size()) fail(ErrorCode::bad_plugin, *problem);
+}
+
 std::vector<PluginOp> define_all(const Manifest& manifest) {
   check_identity(manifest);
   std::vector<OpDefinition> definitions;
@@ -115,6 +142,7 @@ std::vector<PluginOp> define_all(const Manifest& manifest) {
     const auto found = indices.find(kernel.op);
     check_kernel(kernel, found != indices.end() ? &ops[found->second].definition : nullptr);
   }
+  refuse_if_nothing_can_run(manifest, ops);
   for (size_t i = 0; i < manifest.ops.size(); ++i) {
     std::optional<OpDefinition> variant = inplace_variant(ops[i].definition);
     if (!variant || indices.contains(variant->name)) continue;

@@ -5,6 +5,7 @@
 
 #include "core/base/cpu_features.h"
 #include "core/base/error.h"
+#include "core/registry/output_dtypes.h"
 
 namespace opdock::core {
 namespace {
@@ -149,6 +150,9 @@ void Snapshot::add_kernels(const RankedPlugin& ranked) {
                                       op.definition());
       kernel.predicate = bind_predicate(kernels[i], op.definition());
     });
+    if (auto problem = find_missing_out_dtype(kernels[i], kernel.binding, op.definition())) {
+      conflicts_.push_back({plugin, false, std::move(*problem)});
+    }
     if (const auto& needs = kernels[i].needs_cpu) {
       kernel.missing_cpu_features = parse_cpu_features(*needs) & ~available_cpu_features();
     }

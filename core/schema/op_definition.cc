@@ -5,6 +5,58 @@
 #include "core/base/error.h"
 
 namespace opdock::core {
+namespace {
+
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+// "m k, k n -> m n" for "mk,kn->mn".
+std::string with_spaces(std::string_view rule) {
+  std::string spaced;
+  for (const char c : rule.substr(0, rule.find(';'))) {
+    if (c == ' ') continue;
+    const char last = spaced.empty() ? ' ' : spaced.back();
+    const bool ends_term = is_letter(last) || (last == '.' && c != '.');
+    if (last == ',' || last == '>' || c == '-' || (ends_term && c != ',' && c != ']'))
+      spaced += ' ';
+    spaced += c;
+  }
+  return spaced;
+}
+
+// Refuses a rule in einsum's spelling, whose "mk" would be one factor. The sign is an output factor
+// that no input has, made of the inputs' letters. An infer function may rightly size such a factor,
+// as in "na, nb -> nab". Then the rule must also drop a letter that two inputs share, as a matrix
+// product does.
+void refuse_unspaced_factors(const Rule& rule, bool may_be_inferred) {
+  std::string letters;
+  std::string shared;
+  for (const Factor& factor : rule.factors.subspan(1)) {
+    if (!std::ranges::all_of(factor.name, is_letter)) return;
+    if (!factor.is_in_input) continue;
+    for (const char c : factor.name) {
+      if (letters.find(c) != std::string::npos) shared += c;
+    }
+    letters += factor.name;
+  }
+  for (const std::span<const Slot> slots : {rule.inputs, rule.outputs}) {
+    for (const Slot& slot : slots) {
+      for (const Operand& operand : slot.operands) {
+        if (operand.fixed_rank() > 1) return;
+      }
+    }
+  }
+  for (const Factor& factor : rule.factors.subspan(1)) {
+    const std::string_view name = factor.name;
+    if (factor.is_in_input || factor.is_found) continue;
+    if (name.find_first_not_of(letters) != std::string_view::npos) continue;
+    const bool is_product = name.size() > 1 && shared.find_first_not_of(name) != std::string::npos;
+    require(may_be_inferred && !is_product, "the rule has ", name,
+            " in an output but in no input, as a whole word is one factor; factors need spaces: \"",
+            with_spaces(rule.text), '"');
+  }
+}
+
+}  // namespace
 
 OpDefinition define_op(std::string_view name_space, std::string_view schema) {
   OpDefinition op{.schema = parse_schema(schema)};
@@ -29,7 +81,9 @@ OpDefinition define_op(std::string_view name_space, std::string_view schema) {
 }
 
 void check_shapes_are_defined(const OpDefinition& op) {
-  if (op.has_infer_function || op.has_rule_function || op.derivation || !op.invoke.empty()) return;
+  if (op.has_rule_function || op.derivation || !op.invoke.empty()) return;
+  if (op.rule != nullptr) refuse_unspaced_factors(*op.rule, op.has_infer_function);
+  if (op.has_infer_function) return;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     const std::string& name = op.schema.outputs[i].name;
     if (op.outputs[i].gradient_of != no_index || op.outputs[i].inplace_arg != no_index) continue;

@@ -60,10 +60,27 @@ class PropertyReader {
     op_.rule = {stored, &stored->rule};
   }
 
-  void effectful() {
-    op_.is_effectful = scanner_.take("true");
-    if (!op_.is_effectful && !scanner_.take("false")) scanner_.fail_expecting("true or false");
-    scanner_.expect_end();
+  void effectful() { op_.is_effectful = flag(); }
+
+  // These two are only checked as well. The engines' adapters read their text.
+  void elementwise() { flag(); }
+
+  // "lower", or a policy for each device that has one: "cpu: lower, cuda: float32".
+  void autocast() {
+    const auto policy = [&] {
+      if (!scanner_.take("float32") && !scanner_.take("lower")) {
+        scanner_.fail_expecting("float32 or lower");
+      }
+    };
+    if (value_.find(':') == std::string_view::npos) {
+      policy();
+      return scanner_.expect_end();
+    }
+    each([&] {
+      if (!scanner_.take("cpu") && !scanner_.take("cuda")) scanner_.fail_expecting("cpu or cuda");
+      scanner_.expect(":");
+      policy();
+    });
   }
 
   void optional() {
@@ -192,6 +209,13 @@ class PropertyReader {
   }
 
  private:
+  bool flag() {
+    const bool is_set = scanner_.take("true");
+    if (!is_set && !scanner_.take("false")) scanner_.fail_expecting("true or false");
+    scanner_.expect_end();
+    return is_set;
+  }
+
   void read_condition(LinearGroup& group) {
     const std::string_view name = scanner_.expect_name("an attribute");
     group.condition_arg = expect_one_of(op_.schema.args, name, "an argument");
@@ -258,11 +282,13 @@ struct Property {
 
 constexpr std::array properties{
     Property{"accepts_unknown", &PropertyReader::accepts_unknown},
+    Property{"autocast", &PropertyReader::autocast},
     Property{"backend", &PropertyReader::backend},
     Property{"backward", &PropertyReader::backward},
     Property{"data_type", &PropertyReader::data_type},
     Property{"doc", &PropertyReader::doc},
     Property{"effectful", &PropertyReader::effectful},
+    Property{"elementwise", &PropertyReader::elementwise},
     Property{"example", &PropertyReader::example},
     Property{"forward", &PropertyReader::forward},
     Property{"inplace", &PropertyReader::inplace},

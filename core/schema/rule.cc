@@ -133,10 +133,17 @@ class RuleParser {
       if (name.empty()) scanner_.fail_expecting("a factor");
       const int32_t index = find_or_add(name);
       Factor& factor = factors_.items()[index];
-      require(factor.is_in_input, "the rule reduces ", name, ", which is in no input");
+      require(factor.is_in_input, "the rule reduces ", name, ", which is in no input",
+              is_letter_of_input(name) ? "; factors need spaces, as in \"m k, k n -> m n\"" : "");
       factor.reducer = static_cast<Reducer>(found - reducer_names.begin());
       scanner_.take(",");
     }
+  }
+
+  bool is_letter_of_input(std::string_view name) {
+    return name.size() == 1 && std::ranges::any_of(factors_.items(), [&](const Factor& factor) {
+             return factor.is_in_input && factor.name.find(name) != npos;
+           });
   }
 
   // The index is a hash table with more places than the text can have names; 0 is a free place.

@@ -8,8 +8,21 @@
 namespace opdock::core {
 namespace {
 
+// PyTorch's schemas write "Tensor? x", "Tensor?[] x" and "int? n".
+void refuse_question_mark(Scanner& scanner, const Type& type, std::string_view usual_name) {
+  if (!scanner.take("?")) return;
+  require(type.is_tensor(), "a type has no \"?\"; write ", type.name,
+          ", and give the attribute a default");
+  scanner.take("[]");
+  scanner.take("(");
+  const std::string_view name = scanner.take_name();
+  fail(ErrorCode::invalid_argument, "a type has no \"?\"; leave it out, and add .optional(\"",
+       name.empty() ? usual_name : name, "\") to the op, or in YAML the key optional");
+}
+
 Argument parse_argument(Scanner& scanner, Arena& storage) {
   Argument arg{.type = &parse_type(scanner)};
+  refuse_question_mark(scanner, *arg.type, "x");
   arg.name = scanner.expect_name("an argument's name");
   if (!scanner.take("=")) return arg;
   with_subject(lazy_text("the default of ", arg.name), [&] {
@@ -25,6 +38,7 @@ Output parse_output(Scanner& scanner, std::span<const Argument> args) {
   const Type& type = parse_type(scanner);
   require(type.is_tensor(), "an output must be a Tensor or Tensor[], not ", type.name);
   Output output{"out", type.is_list};
+  refuse_question_mark(scanner, type, output.name);
   if (scanner.take("(")) {
     output.name = scanner.expect_name("an output's name");
     scanner.expect(")");

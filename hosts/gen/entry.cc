@@ -18,12 +18,13 @@ struct Vocabulary {
   Keys ignored;  // Paddle's
 };
 
-const Vocabulary op_keys{{"doc", "forward", "optional", "intermediate", "inplace", "view",
-                          "out_dtype", "effectful", "no_need_buffer", "accepts_unknown", "invoke",
-                          "backward", "linear", "example", "range", "skip_check", "zero_gradient"},
-                         {"op", "backward_op", "args", "output", "rule", "infer_meta", "shard",
-                          "kernel", "data_transform", "support_dygraph_mode"},
-                         {"composite", "interfaces", "traits"}};
+const Vocabulary op_keys{
+    {"doc", "forward", "optional", "intermediate", "inplace", "view", "out_dtype", "effectful",
+     "no_need_buffer", "accepts_unknown", "invoke", "backward", "linear", "example", "range",
+     "skip_check", "zero_gradient", "autocast", "elementwise"},
+    {"op", "backward_op", "args", "output", "rule", "infer_meta", "shard", "kernel",
+     "data_transform", "support_dygraph_mode"},
+    {"composite", "interfaces", "traits"}};
 const Vocabulary function_keys{{}, {"func", "param"}};
 const Vocabulary infer_keys{{}, {"func", "param", "spmd_rule"}, {"local_shape", "global_shape"}};
 const Vocabulary kernel_keys{{"data_type", "backend", "layout"}, {"func", "param"}};
@@ -138,7 +139,9 @@ class EntryReader {
     pairs.reserve(field.fields.size());
     for (const Field& pair : field.fields) pairs.push_back(text(pair.key, ": ", pair.value));
     std::string value = pairs.empty() ? field.value : join(pairs);
-    if (field.key == "effectful") value = read_flag(&field, false) ? "true" : "false";
+    if (field.key == "effectful" || field.key == "elementwise") {
+      value = read_flag(&field, false) ? "true" : "false";
+    }
     const bool is_repeated = field.key == "example" && field.items;
     for (const std::string& each : is_repeated ? *field.items : std::vector{value}) {
       at(field.where, [&] { core::set_property(op_, field.key, each); });

@@ -48,6 +48,68 @@ TEST(Registration, RefusesOpsThatMakeNoSense) {
               HasSubstr("only kernels can be added"));
 }
 
+TEST(Registration, NamesTheFixForAQuestionMark) {
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op("f(Tensor x, Tensor? bias) -> Tensor(out)"); }),
+              HasSubstr(R"(add .optional("bias"))"));
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op("f(Tensor x) -> Tensor?(mask)"); }),
+              HasSubstr(R"(add .optional("mask"))"));
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op("f(Tensor x, int? n) -> Tensor(out)"); }),
+              HasSubstr("give the attribute a default"));
+}
+
+void keep_shape(InferContext&, Meta, Meta, MetaOut) {}
+
+TEST(Registration, NamesTheFixForFactorsWithoutSpaces) {
+  static const char* rule = nullptr;
+  static bool infers = false;
+  const auto outcome = [](const char* text, bool has_infer_function) {
+    rule = text;
+    infers = has_infer_function;
+    try {
+      runtime_with([](PluginBuilder& p) {
+        auto op = p.op("f(Tensor x, Tensor y) -> Tensor(out)").rule(rule);
+        if (infers) op.infer(keep_shape);
+      });
+    } catch (const Error& error) {
+      return std::string(error.what());
+    }
+    return std::string();
+  };
+  for (const bool has_infer_function : {false, true}) {
+    EXPECT_THAT(outcome("mk,kn->mn", has_infer_function),
+                HasSubstr(R"(factors need spaces: "m k, k n -> m n")"));
+    EXPECT_THAT(outcome("mk,kn->mn; sum k", has_infer_function), HasSubstr("factors need spaces"));
+    EXPECT_EQ(outcome("rows, rows -> rows", has_infer_function), "");
+  }
+  EXPECT_THAT(outcome("...ij,j->...i", false), HasSubstr("... i j, j -> ... i"));
+  EXPECT_EQ(outcome("na, nb -> nab", true), "");
+}
+
+void count(Context&, In<float>, Out<int64_t>) {}
+
+TEST(Registration, NamesTheFixForAMissingOutDtype) {
+  const auto fix = HasSubstr(R"(.out_dtype("out: int64"))");
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op(unary).rule("... -> ...").kernel(count); }), fix);
+
+  // Its other op works, so this plugin must load.
+  Runtime runtime = runtime_with([](PluginBuilder& p) {
+    p.op(unary).rule("... -> ...").kernel(count);
+    p.op("g(Tensor x) -> Tensor(out)").rule("... -> ...").kernel(identity);
+  });
+  const Tensor x = counting({1});
+  Value output;
+  EXPECT_THAT(error_of([&] { runtime.op("t.f").call({x}, {&output, 1}); }), fix);
+}
+
+TEST(Registration, ChecksThePropertiesThatEnginesRead) {
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op(unary).set("autocast", "half"); }),
+              HasSubstr("autocast: the value needs float32 or lower"));
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op(unary).set("autocast", "gpu: lower"); }),
+              HasSubstr("needs cpu or cuda"));
+  EXPECT_THAT(refusal([](PluginBuilder& p) { p.op(unary).set("elementwise", "yes"); }),
+              HasSubstr("needs true or false"));
+}
+
 TEST(Registration, IsAllOrNothing) {
   Runtime runtime = runtime_with([](PluginBuilder&) {});
   const auto body = [](PluginBuilder& p) {
