@@ -27,6 +27,7 @@
   output: Tensor(out)
   rule: {func: scaled_matmul_rule, param: [x, y, transpose_x, transpose_y]}
   linear: x; y
+  autocast: lower
   kernel: {func: scaled_matmul, data_type: "x, y"}
   data_transform:
     support_trans_dtype: x, y
@@ -46,6 +47,7 @@
     Scalar alpha = 1.0, Scalar beta = 1.0)
   output: Tensor(out)
   rule: {func: gemm_rule, param: [z, transpose_x, transpose_y]}
+  autocast: lower
   kernel: {func: gemm, data_type: "x, y, z"}
   data_transform:
     support_trans_dtype: x, y, z
@@ -65,6 +67,7 @@
   args: (Tensor x, int axis)
   output: Tensor(out)
   rule: {func: flat_softmax_rule}
+  autocast: {cuda: float32}
   kernel: {func: flat_softmax}
   example: x=float32[2, 3, 4], axis=1
 

@@ -3,6 +3,7 @@
   args: (Tensor x)
   output: Tensor(out)
   rule: "... -> ..."
+  elementwise: true
   kernel: {func: relu}
   inplace: (x -> out)
   backward: relu_grad
@@ -12,6 +13,7 @@
   doc: The gradient of relu, which is 0 at 0.
   args: (Tensor out, Tensor out_grad)
   output: Tensor(x_grad)
+  elementwise: true
   kernel: {func: relu_grad}
   zero_gradient: out
   backward: relu_double_grad
@@ -28,6 +30,7 @@
   args: (Tensor x, bool approximate = false)
   output: Tensor(out)
   rule: "... -> ..."
+  elementwise: true
   kernel: {func: gelu}
   backward: gelu_grad
   example:
@@ -38,6 +41,7 @@
   doc: The gradient of gelu.
   args: (Tensor x, Tensor out_grad, bool approximate = false)
   output: Tensor(x_grad)
+  elementwise: true
   kernel: {func: gelu_grad}
 
 - op: silu
@@ -45,6 +49,7 @@
   args: (Tensor x)
   output: Tensor(out)
   rule: "... -> ..."
+  elementwise: true
   kernel: {func: silu}
   backward: silu_grad
   example: x=float32[2, 3, 4]
@@ -53,4 +58,5 @@
   doc: The gradient of silu.
   args: (Tensor x, Tensor out_grad)
   output: Tensor(x_grad)
+  elementwise: true
   kernel: {func: silu_grad}

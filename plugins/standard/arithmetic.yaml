@@ -4,6 +4,7 @@
   output: Tensor(out)
   rule: "..., ... -> ..."
   linear: x, y
+  elementwise: true
   kernel:
     func: add
     data_type: x, y
@@ -17,6 +18,7 @@
   doc: The gradient of add.
   args: (Tensor x, Tensor y, Tensor out_grad)
   output: Tensor(x_grad), Tensor(y_grad)
+  elementwise: true
   kernel: {func: add_grad, param: [out_grad]}
   no_need_buffer: x, y
   backward: add_double_grad
@@ -34,6 +36,7 @@
   output: Tensor(out)
   rule: "..., ... -> ..."
   linear: x, y
+  elementwise: true
   kernel:
     func: subtract
     data_type: x, y
@@ -49,6 +52,7 @@
   doc: The gradient of subtract.
   args: (Tensor x, Tensor y, Tensor out_grad)
   output: Tensor(x_grad), Tensor(y_grad)
+  elementwise: true
   kernel: {func: subtract_grad, param: [out_grad]}
   no_need_buffer: x, y
   backward: subtract_double_grad
@@ -66,6 +70,7 @@
   output: Tensor(out)
   rule: "..., ... -> ..."
   linear: x; y
+  elementwise: true
   kernel:
     func: multiply
     data_type: x, y
@@ -79,6 +84,7 @@
   doc: The gradient of multiply.
   args: (Tensor x, Tensor y, Tensor out_grad)
   output: Tensor(x_grad), Tensor(y_grad)
+  elementwise: true
   kernel: {func: multiply_grad}
   backward: multiply_double_grad
 
@@ -95,6 +101,7 @@
   output: Tensor(out)
   rule: "..., ... -> ..."
   linear: x
+  elementwise: true
   kernel:
     func: divide
     data_type: x, y
@@ -108,7 +115,9 @@
   doc: The gradient of divide.
   args: (Tensor x, Tensor y, Tensor out, Tensor out_grad)
   output: Tensor(x_grad), Tensor(y_grad)
+  elementwise: true
   kernel: {func: divide_grad, param: [x, y, out_grad]}
+  no_need_buffer: out
 
 - op: scale
   doc: scale * x + bias, or scale * (x + bias), in the dtype of x.
@@ -116,6 +125,7 @@
   output: Tensor(out)
   rule: "... -> ..."
   linear: x if bias == 0
+  elementwise: true
   kernel: {func: scale}
   inplace: (x -> out)
   backward: scale_grad
@@ -129,6 +139,7 @@
   output: Tensor(x_grad)
   rule: "... -> ..."
   linear: out_grad
+  elementwise: true
   kernel: {func: scale_grad}
   backward: scale_double_grad
 
@@ -145,6 +156,7 @@
   output: Tensor(out)
   rule: "... -> ..."
   linear: x
+  elementwise: true
   kernel: {func: conj}
   backward: conj_grad
   example: x=complex64[2, 3]

@@ -5,6 +5,7 @@
   output: Tensor(out)
   rule: {func: attention_rule, param: [q, k, mask, is_causal]}
   infer_meta: {func: attention_infer, param: [q, mask]}
+  autocast: lower
   kernel: {func: attention, data_type: q}
   optional: mask
   backward: attention_grad

@@ -4,6 +4,7 @@
   output: Tensor(out), Tensor(mean), Tensor(variance)
   rule: {func: layer_norm_rule, param: [x, scale, bias, begin_norm_axis]}
   infer_meta: {func: layer_norm_infer, param: [x]}
+  autocast: {cuda: float32}
   kernel: {func: layer_norm, data_type: x}
   optional: scale, bias
   intermediate: mean, variance

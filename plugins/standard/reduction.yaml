@@ -6,6 +6,7 @@
   linear: x
   accepts_unknown: axis
   infer_meta: {func: sum_infer, param: [x, dtype]}
+  autocast: {cuda: float32}
   kernel: {func: sum, param: [x, axis], data_type: dtype > x}
   data_transform:
     support_trans_dtype: x

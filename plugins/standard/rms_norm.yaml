@@ -4,6 +4,7 @@
   output: Tensor(out)
   rule: "... !c, c -> ... c"
   infer_meta: {func: rms_norm_infer, param: [weight, epsilon]}
+  autocast: {cuda: float32}
   kernel: {func: rms_norm, data_type: x}
   optional: weight
   backward: rms_norm_grad

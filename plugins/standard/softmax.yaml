@@ -3,6 +3,7 @@
   args: (Tensor x, int axis)
   output: Tensor(out)
   rule: {func: softmax_rule}
+  autocast: {cuda: float32}
   kernel: {func: softmax}
   inplace: (x -> out)
   backward: softmax_grad

@@ -7,6 +7,7 @@
   rule: {func: einsum_rule}
   linear: each x
   infer_meta: {func: einsum_infer, param: [x]}
+  autocast: lower
   kernel:
     func: einsum
     data_type: x
@@ -62,6 +63,7 @@
   output: Tensor(out)
   rule: {func: matmul_rule}
   linear: x; y
+  autocast: lower
   kernel:
     func: matmul
     data_type: x, y
@@ -103,6 +105,7 @@
   output: Tensor(out)
   rule: {func: fused_linear_rule, param: [bias, activation, transpose_weight]}
   linear: x, bias if activation == "none"; weight, bias if activation == "none"
+  autocast: lower
   kernel:
     func: fused_linear
     data_type: x, weight, bias
