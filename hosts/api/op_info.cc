@@ -13,6 +13,32 @@ using namespace opdock::core;
 
 namespace {
 
+// Whether the outputs' number, shapes or dtypes may depend on the value of a number attribute.
+bool is_read_by_inference(const Op& op, int arg) {
+  const OpDefinition& definition = op.definition();
+  const std::string& name = definition.schema.args[arg].name;
+  const auto sizes_list = [&](const Output& output) {
+    return output.size_text.find(name) != std::string::npos;
+  };
+  if (std::ranges::any_of(definition.schema.outputs, sizes_list)) return true;
+  if (!definition.invoke.empty()) {
+    if (op.invoked == nullptr || !op.invocation) return true;
+    for (int i = 0; i < std::ssize(op.invoked->definition().args); ++i) {
+      if (op.invocation->source_of(i) == arg && is_read_by_inference(*op.invoked, i)) return true;
+    }
+    return false;
+  }
+  const auto has_function_of = [](const PluginOp& source, int index) {
+    return std::ranges::count(source.rule_binding.args, index) > 0 ||
+           std::ranges::count(source.infer_binding.args, index) > 0;
+  };
+  if (has_function_of(*op.source, arg)) return true;
+  if (!definition.derivation) return false;
+  const Source in_root = definition.derivation->args[arg];
+  return in_root.kind == Source::Kind::arg &&
+         has_function_of(op.plugin->ops()[definition.derivation->root], in_root.index);
+}
+
 // It owns all that it points to, and so outlives any reload.
 class Description : public OpdockOpInfo {
  public:
@@ -31,7 +57,7 @@ class Description : public OpdockOpInfo {
     if (op_.gradient) add_to_serial(op.snapshot->find(backward_name(op)));
 
     arg_count = op_.args.size();
-    args = pointers(arg_count, [&](size_t i) { return describe_arg(i); });
+    args = pointers(arg_count, [&](size_t i) { return describe_arg(op, i); });
     output_count = op_.outputs.size();
     outputs = pointers(output_count, [&](size_t i) { return describe_output(i); });
     kernel_count = op.kernels.size();
@@ -60,16 +86,22 @@ class Description : public OpdockOpInfo {
     return all.data();
   }
 
-  OpdockArgInfo describe_arg(size_t index) {
+  OpdockArgInfo describe_arg(const Op& op, size_t index) {
     const Argument& arg = op_.schema.args[index];
     const ArgTraits& traits = op_.args[index];
+    const uint32_t type = arg.type->value;
+    const bool is_numeric = type == OPDOCK_VALUE_BOOL || type == OPDOCK_VALUE_INT ||
+                            type == OPDOCK_VALUE_FLOAT || type == OPDOCK_VALUE_SCALAR ||
+                            type == OPDOCK_VALUE_INTS || type == OPDOCK_VALUE_FLOATS;
+    const bool is_kernel_only = is_numeric && !is_read_by_inference(op, static_cast<int>(index));
     return {.struct_size = sizeof(OpdockArgInfo),
-            .type = arg.type->value,
+            .type = type,
             .flags = flag_if(arg.type->is_list, OPDOCK_ARG_LIST) |
                      flag_if(traits.is_optional, OPDOCK_ARG_OPTIONAL) |
                      flag_if(arg.type->takes_tensor, OPDOCK_ARG_TAKES_TENSOR) |
                      flag_if(!traits.needs_data, OPDOCK_ARG_NO_DATA) |
-                     flag_if(traits.has_zero_gradient, OPDOCK_ARG_ZERO_GRADIENT),
+                     flag_if(traits.has_zero_gradient, OPDOCK_ARG_ZERO_GRADIENT) |
+                     flag_if(is_kernel_only, OPDOCK_ARG_KERNEL_ONLY),
             .alias = no_index,
             .name = keep(arg.name),
             .type_name = keep(arg.type->name),

@@ -17,7 +17,9 @@ enum {
   OPDOCK_ARG_INPLACE = 1 << 5,      /* an output that is written over the argument `alias` */
   OPDOCK_ARG_VIEW = 1 << 6,         /* an output that shares memory with the argument `alias` */
   /* An input whose gradient is zero if no backward op gives it. For any other, that is an error. */
-  OPDOCK_ARG_ZERO_GRADIENT = 1 << 7
+  OPDOCK_ARG_ZERO_GRADIENT = 1 << 7,
+  /* An attribute of numbers on which the outputs' number, shapes and dtypes never depend. */
+  OPDOCK_ARG_KERNEL_ONLY = 1 << 8
 };
 
 /* An argument or an output. */
