@@ -33,6 +33,7 @@ class Op(_native.Callable):
         self.__name__ = self.name.rpartition(".")[2]
         self._vjp_plan: Any = None  # what vjp has worked out for the op
         self._backward_plan: BackwardPlan | None = None  # cached for opdock.jax
+        self._tangent_plan: Any = None  # likewise
         # Where a pickle finds the op again. Only the default runtime's ops have this.
         self._namespace: object = None
 

@@ -1,14 +1,15 @@
-"""Reverse-mode gradients, through the backward op that an op's plugin declares.
+"""Derivatives in both modes.
 
-JAX finds them by transposing a linear function from tangents to tangents. An op has only the
-transpose, so that function is a primitive that can be transposed but never run.
+JAX finds them from a linear function from tangents to tangents, which is a primitive here. Its
+transpose calls the backward op. It can also be run, if the op is linear or element-wise.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +17,14 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from opdock._backward import BackwardPlan
-from opdock._errors import Error
 from opdock._op import Op
 from opdock._runtime import default_runtime
 from opdock._schema import FROM_ARG, FROM_OUTPUT, LIST
+from opdock._tangents import TangentPlan
 from opdock._vjp import original_of
 from opdock.jax._call import (
     Call,
+    Origin,
     Result,
     Slot,
     Wanted,
@@ -31,6 +33,7 @@ from opdock.jax._call import (
     nest,
     require_unchanged,
 )
+from opdock.jax._forward_mode import Engine
 from opdock.jax._primitive import bind, call_p
 
 tangents_p = core.Primitive("opdock_tangents")
@@ -43,6 +46,8 @@ class Linearization:
 
     call: Call
     plan: BackwardPlan
+    tangent_plan: TangentPlan
+    operand_types: Sequence[Any]
     results: Sequence[Result]
     saved: Sequence[tuple[int, int]]  # FROM_ARG and an operand, or FROM_OUTPUT and a result
     perturbed: Sequence[int]  # the operands that have tangents
@@ -57,25 +62,18 @@ def register() -> None:
     ad.primitive_jvps[call_p] = _jvp
     tangents_p.def_abstract_eval(lambda *_, of: of.tangent_types)
     ad.primitive_transposes[tangents_p] = _transpose
-    tangents_p.def_impl(_refuse_forward_mode)
-    mlir.register_lowering(tangents_p, _refuse_forward_mode)
-    ad.primitive_jvps[tangents_p] = _refuse_forward_mode
-    batching.primitive_batchers[tangents_p] = _refuse_forward_mode
-
-
-def _refuse_forward_mode(*_: Any, of: Linearization) -> NoReturn:
-    raise Error(
-        f"{of.call.info.name}: opdock's ops have no forward-mode derivative, which jax.jvp, "
-        "jacfwd and hessian need; use jax.grad, vjp or jacrev",
-        "unimplemented",
-    )
+    tangents_p.def_impl(_push)
+    mlir.register_lowering(tangents_p, mlir.lower_fun(_push))
+    ad.primitive_jvps[tangents_p] = _jvp_of_push
+    batching.primitive_batchers[tangents_p] = _batch_push
 
 
 def _plan_of(op: Op) -> BackwardPlan:
     """The op keeps its plan until a reload changes its description."""
     plan = op._backward_plan
     if plan is None or plan.info is not op._handle.describe():
-        plan = op._backward_plan = BackwardPlan(op._handle)
+        plan = BackwardPlan(op._handle)
+        op._tangent_plan, op._backward_plan = TangentPlan(plan), plan
     return plan
 
 
@@ -104,6 +102,11 @@ def _jvp(
     ]
     found = [ad.Zero(jax.typeof(array).to_tangent_aval()) for array in arrays]
     if with_tangents:
+        tangent_plan = call.op._tangent_plan
+        read = tangent_plan.reads(
+            call.arguments(operand_types), [call.inputs[i] for i in perturbed]
+        )
+        sources |= {(FROM_ARG, position) for position in read}
         slots = {FROM_ARG: call.inputs, FROM_OUTPUT: [result.slot for result in results]}
         saved = [
             (kind, index)
@@ -115,7 +118,17 @@ def _jvp(
         new_tangents = tangents_p.bind(
             *[(operands if kind == FROM_ARG else arrays)[index] for kind, index in saved],
             *[tangents[index] for index in perturbed],
-            of=Linearization(full, plan, results, saved, perturbed, with_tangents, types),
+            of=Linearization(
+                full,
+                plan,
+                tangent_plan,
+                operand_types,
+                results,
+                saved,
+                perturbed,
+                with_tangents,
+                types,
+            ),
         )
         for index, tangent in zip(with_tangents, new_tangents, strict=True):
             found[index] = tangent
@@ -123,6 +136,55 @@ def _jvp(
     asked = {result.slot for result in call.results(operand_types)}
     kept = [index for index, result in enumerate(results) if result.slot in asked]
     return [arrays[index] for index in kept], [found[index] for index in kept]
+
+
+def _push(*values: Any, of: Linearization) -> list[Any]:
+    """Forward mode: the tangents of the results. Zeros stand for the arrays that are not read."""
+    call = of.call
+    require_unchanged(call.op, call.info)
+    of.plan.require_current()
+    saved = dict(zip(of.saved, values, strict=False))
+    given = dict(zip((call.inputs[i] for i in of.perturbed), values[len(saved) :], strict=True))
+
+    def arrays(kind: int, types: Sequence[Any]) -> list[Any]:
+        return [
+            saved[kind, i]
+            if (kind, i) in saved
+            else jnp.zeros(typed.shape, jax.dtypes.canonicalize_dtype(typed.dtype))
+            for i, typed in enumerate(types)
+        ]
+
+    slots = [of.results[index].slot for index in of.with_tangents]
+    found = of.tangent_plan.push(
+        Engine(call.info.name, call.origin, _backward_origin(call)),
+        call.arguments(arrays(FROM_ARG, of.operand_types)),
+        nest(call, of.results, arrays(FROM_OUTPUT, of.results)),
+        dict(given.items()),
+        slots,
+    )
+    return [
+        _typed_as(found[slot], typed) if slot in found else ad.instantiate_zeros(ad.Zero(typed))
+        for slot, typed in zip(slots, of.tangent_types, strict=True)
+    ]
+
+
+def _jvp_of_push(values: Sequence[Any], tangents: Sequence[Any], *, of: Linearization) -> Any:
+    moving = [index for index, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def push(*changed: Any) -> list[Any]:
+        own = dict(zip(moving, changed, strict=True))
+        return _push(*(own.get(index, value) for index, value in enumerate(values)), of=of)
+
+    return jax.jvp(push, [values[i] for i in moving], [tangents[i] for i in moving])
+
+
+def _batch_push(values: Sequence[Any], axes: Sequence[Any], *, of: Linearization) -> Any:
+    results = jax.vmap(functools.partial(_push, of=of), tuple(axes))(*values)
+    return results, [0] * len(results)
+
+
+def _backward_origin(call: Call) -> Origin:
+    return call.origin._replace(forward_schemas=(call.info.schema, *call.origin.forward_schemas))
 
 
 def _transpose(cotangents: Sequence[Any], *values: Any, of: Linearization) -> list[Any]:
@@ -183,8 +245,7 @@ def _call_backward(
         plan.arguments(args, outputs, gradient_of),
         [wanted_of(position) for position in info.backward_outputs],
     )
-    schemas = (info.schema, *call.origin.forward_schemas)
-    backward = backward.made_by(call.origin._replace(forward_schemas=schemas))
+    backward = backward.made_by(_backward_origin(call))
     slots = [Slot(info.backward_outputs[p], item) for (p, item), *_ in backward.results(operands)]
     return dict(zip(slots, bind(backward, operands), strict=True))
 
