@@ -146,6 +146,25 @@ def test_each_kind_of_op_is_exported_from_pytorch_to_onnx_runtime():
     torch.testing.assert_close(found, model(x))
 
 
+@pytest.mark.usefixtures("plugin")
+def test_a_size_that_depends_on_data_is_exported_to_onnx_runtime():
+    import torch
+
+    import opdock.torch  # noqa: F401
+
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            indices = torch.ops.opdock.nonzero(x)
+            kept = torch.ops.opdock.relu(x[indices[:, 0]])
+            return indices, kept, x.new_ones(indices.shape[0]), torch.ops.opdock.nonzero(kept)
+
+    model, shapes = Model().eval(), [{0: "batch"}]
+    program = torch.onnx.export(model, (torch.randn(3, 2),), dynamic_shapes=shapes, verbose=False)
+    for x in (torch.randn(5, 2).relu(), torch.zeros(4, 2), torch.eye(2), torch.eye(2)[:1]):
+        found = tuple(map(torch.tensor, serve(program, x=x.numpy())))
+        torch.testing.assert_close(found, model(x))
+
+
 def test_the_engines_may_be_imported_in_any_order(plugin):
     """Each order gets a new process, and loads the plugin at another point of it."""
     script = """

@@ -1,5 +1,7 @@
 #include "hosts/engines/torch/native/private_symbols.h"
 
+#include <memory>
+
 #include "hosts/engines/torch/native/shim.h"
 
 namespace opdock::python::torch {
@@ -43,6 +45,12 @@ std::optional<ThreadState> find_thread_state() {
       find_optional(state.has_function_mode, "_ZN2at4impl27torch_function_mode_enabledEv") &&
       find_optional(state.backward_pass, "_ZN5torch8autograd25get_current_graph_task_idEv");
   return is_complete ? std::optional(state) : std::nullopt;
+}
+
+bool has_dual_level() {
+  static const auto level_at = reinterpret_cast<std::shared_ptr<void> (*)(uint64_t)>(
+      find_function(cpu_library, "_ZN5torch8autograd14ForwardADLevel14try_get_by_idxEm"));
+  return level_at != nullptr && level_at(0) != nullptr;
 }
 
 bool allows_tf32() { return float32_precision(cuda_backend, matmul_op) == tf32_precision; }

@@ -21,6 +21,9 @@ struct ThreadState {
 // None if this PyTorch lacks any of the functions.
 std::optional<ThreadState> find_thread_state();
 
+// Whether forward-mode autograd is in use, on any thread. False if this PyTorch can't tell.
+bool has_dual_level();
+
 // Whether torch's own float32 matrix products on a GPU use TF32. False if this PyTorch can't tell,
 // so that products keep their full precision.
 bool allows_tf32();

@@ -65,6 +65,7 @@ bool can_skip_autograd(PyObject* args, PyObject* keywords) {
   for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, nullptr, &value);) {
     if (!needs_no_autograd(value, is_recording)) return false;
   }
+  if (has_dual_level()) return false;
   return PyLong_AsLong(own(PyObject_GetItem(config.forward_ad, config.current_level)).ptr()) < 0;
 }
 
@@ -113,7 +114,9 @@ nb::object wrap(nb::handle entry) {
 }  // namespace
 
 void define_shortcut(nb::module_& module) {
-  module.def("prepare_shortcut", prepare).def("shortcut", wrap);
+  module.def("prepare_shortcut", prepare)
+      .def("shortcut", wrap)
+      .def("has_dual_level", has_dual_level);
 }
 
 }  // namespace opdock::python::torch

@@ -92,6 +92,12 @@ void negate(Context& /*ctx*/, In<double> x, Out<double> out) {
   for (int64_t i = 0; i < x.numel(); ++i) out.data()[i] = -x.data()[i];
 }
 
+void seeded(Context& /*ctx*/, In<float> x, int64_t seed, Span<const int64_t> more, Out<float> out) {
+  for (int64_t i = 0; i < x.numel(); ++i) {
+    out.data()[i] = x.data()[i] * static_cast<float>(seed + more[0]);
+  }
+}
+
 }  // namespace
 
 OPDOCK_PLUGIN(extra, "1.0.0", p) {
@@ -108,6 +114,13 @@ OPDOCK_PLUGIN(extra, "1.0.0", p) {
       .inplace("(x -> x_out), (y -> y_out)")
       .kernel(swap);
 
+  p.op("lowered(Tensor x) -> Tensor(out)").set("autocast", "lower").set("invoke", "relu(x)");
+  p.op("widened(Tensor[] x) -> Tensor(out)").set("autocast", "float32").set("invoke", "concat(x)");
+  p.op("seeded(Tensor x, int64_t seed, int[] more) -> Tensor(out)")
+      .rule("... -> ...")
+      .backward("seeded_grad")
+      .kernel(seeded);
+  p.op("seeded_grad(Tensor out_grad, int64_t seed, int[] more) -> Tensor(x_grad)").kernel(seeded);
   p.op("take_log() -> Tensor(out)").rule("-> ?n").out_dtype("out: int64").kernel(take_log);
   p.op("number(int64_t tag) -> Tensor(out)")
       .rule("-> ")

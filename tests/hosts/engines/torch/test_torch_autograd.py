@@ -9,6 +9,7 @@ from op_examples import standard_examples
 from torch._dynamo import compiled_autograd
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -155,9 +156,9 @@ def test_a_missing_gradient_is_an_error_and_never_zeros(ops, x, loss, message):
         y.sum().backward()
 
 
-def test_forward_mode_is_an_error_and_never_zeros(ops, x):
+def test_forward_mode_of_an_undeclared_op_is_an_error_and_never_zeros(ops, x):
     x, refused = x.detach(), pytest.raises(NotImplementedError, match="no forward-mode derivative")
-    for function in (ops.opdock.gelu, ops.extra.reverse_gradient, ops.probe.copy):
+    for function in (ops.opdock.max, ops.extra.reverse_gradient, ops.probe.copy):
         with refused:
             torch.func.jvp(function, (x,), (x,))
         with refused:
@@ -171,6 +172,26 @@ def test_forward_mode_is_an_error_and_never_zeros(ops, x):
         return y * ops.opdock.greater_than(y, x * 0) * ops.opdock.scale(x, 2)
 
     assert_close(torch.func.jvp(gated, (x,), (x,))[1], x * (x > 0) * 2 * x)
+
+
+def test_grad_computes_only_the_gradients_that_it_is_asked_for(ops):
+    class Masks(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args, keywords=None):
+            if op is ops.opdock.matmul_grad__masked.default:
+                seen.append(args[-2:])
+            return op(*args, **keywords or {})
+
+    seen, x, w = [], torch.randn(2, 3, requires_grad=True), torch.randn(3, 4, requires_grad=True)
+    inner = x * 1
+    y = ops.opdock.matmul(inner, w).sum()
+    with Masks():
+        for inputs in (x, inner, w, (x, w)):
+            found = torch.autograd.grad(y, inputs, retain_graph=True)
+            assert_close(found, torch.autograd.grad((inner @ w).sum(), inputs, retain_graph=True))
+        y.backward(inputs=[w], retain_graph=True)
+        y.backward()
+    first, second, both = (True, False), (False, True), (True, True)
+    assert seen == [first, first, second, both, second, both]
 
 
 def test_reverse_mode_transforms_and_vmap_nest(ops, x):

@@ -46,6 +46,29 @@ def test_one_graph_serves_every_batch_size(ops):
     assert counter.frame_count == 1
 
 
+def test_an_integer_that_only_kernels_read_stays_symbolic(ops):
+    counter = CompileCounterWithBackend("aot_eager")
+
+    @torch.compile(backend=counter, fullgraph=True)
+    def function(x, seed):
+        return ops.opdock.scale(ops.extra.seeded(x, seed, [seed + 1]), seed)
+
+    x = torch.randn(3, requires_grad=True)
+    for seed in range(2, 14):
+        y, factor = function(x, seed), (2 * seed + 1.0) * seed
+        assert_close(y, x * factor)
+        assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((3,), factor))
+    assert counter.frame_count == 2
+
+
+def test_an_integer_that_decides_shapes_is_guarded(ops):
+    @torch.compile(backend="aot_eager", fullgraph=True, dynamic=True)
+    def function(x, n):
+        return ops.opdock.tile(x, [n]).shape, len(ops.opdock.split_with_num(x, n, 0))
+
+    assert [function(torch.ones(12), n) for n in (2, 3, 4)] == [((12 * n,), n) for n in (2, 3, 4)]
+
+
 def test_an_exported_program_is_saved_and_keeps_its_batch_symbolic(ops):
     shapes = [{0: torch.export.Dim("batch")}]
     program = torch.export.export(Block(True), (torch.randn(3, 6),), dynamic_shapes=shapes)

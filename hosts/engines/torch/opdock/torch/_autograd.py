@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ import torch
 
 from opdock._backward import BackwardPlan
 from opdock._schema import FROM_ARG, FROM_OUTPUT, FROM_OUTPUT_GRAD, INTERMEDIATE, LIST
+from opdock._tangents import TangentPlan
 from opdock.torch import _fake, _private
+from opdock.torch._forward_mode import push_tangents
 from opdock.torch._operator import Operator
 from opdock.torch._signature import default_of, is_optional
 from opdock.torch._values import each, flatten, items, regroup
@@ -42,6 +45,17 @@ def _picker(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return lambda values: [values[index] for index in indices]
 
 
+def _asked_for(ctx: Any, needed: Sequence[bool]) -> Sequence[bool]:
+    """Of the inputs that require grad, those that lead to what this backward pass is asked for."""
+    nodes = [node for node, _ in getattr(ctx, "next_functions", ()) if node is not None]
+    if len(nodes) != needed.count(True):  # compiled autograd's stand-in has none
+        return needed
+    answers = map(_private.is_asked_for, nodes)
+    asked = [need and next(answers) for need in needed]
+    # With none, the node is no part of the running pass, and has been called directly.
+    return asked if any(asked) else needed
+
+
 class Gradient:
     """The autograd Function of one version of an op.
 
@@ -60,7 +74,7 @@ class Gradient:
     def __init__(self, op: Operator) -> None:
         self._op = op
         self.version = op.version
-        plan = BackwardPlan(op.original.handle)
+        self._plan = plan = BackwardPlan(op.original.handle)
         self._info = info = plan.info._replace(name=op.info.name)
         fields = info.args + info.outputs
         self._first_output = first = len(info.args)
@@ -130,7 +144,7 @@ class Gradient:
         def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
             return self._backward(ctx, *gradients)
 
-        methods = {"forward": self._forward, "backward": backward, "jvp": self._refuse_jvp}
+        methods = {"forward": self._forward, "backward": backward, "jvp": self._jvp}
         name = self._info.name.title().replace("_", "").replace(".", "")
         return type(name, (base,), {key: staticmethod(method) for key, method in methods.items()})
 
@@ -166,6 +180,8 @@ class Gradient:
             ):
                 outputs = self._op.call(values, wanted)
         values += outputs
+        if _private.is_in_forward_mode():
+            self._save_for_forward(ctx, values)
         read = self._pick_read(values)
         ctx.save_for_backward(*(flatten(read) if self._has_lists else read))
         ctx.set_materialize_grads(False)
@@ -174,11 +190,7 @@ class Gradient:
         for i in self._typed:
             values[i] = each(_type_of, values[i])
         ctx.values = values
-        if self._has_lists:
-            outputs = tuple(flatten(outputs))
-        if _private.is_in_forward_mode():
-            ctx.save_for_forward(*outputs)
-        return outputs
+        return tuple(flatten(outputs)) if self._has_lists else outputs
 
     def _wanted_outputs(self, args: Sequence[Any]) -> list[bool] | None:
         """Skips an optional intermediate of unknown size, which can't be traced or sharded."""
@@ -191,14 +203,22 @@ class Gradient:
             for index, output in enumerate(outputs)
         ]
 
-    def _refuse_jvp(self, ctx: Any, *_: Any) -> Any:
-        dtypes = [None if output is None else output.dtype for output in ctx.saved_tensors]
-        if not any(dtype and (dtype.is_floating_point or dtype.is_complex) for dtype in dtypes):
-            return (None,) * len(dtypes)
-        raise NotImplementedError(
-            f"{self._info.name}: an op of opdock's has no forward-mode derivative; use reverse "
-            "mode, such as torch.func.vjp or jacrev"
-        )
+    def _save_for_forward(self, ctx: Any, values: list[Any]) -> None:
+        """Keeps the values with a mark in the place of each tensor, which autograd saves."""
+        ctx.save_for_forward(*(x for x in flatten(values) if isinstance(x, torch.Tensor)))
+        ctx.marked = [each(lambda x: ... if isinstance(x, torch.Tensor) else x, v) for v in values]
+
+    @functools.cached_property
+    def _tangent_plan(self) -> TangentPlan:
+        return TangentPlan(self._plan)
+
+    def _jvp(self, ctx: Any, _values: None, _mode: None, *given: Any) -> tuple[Any, ...]:
+        saved = iter(ctx.saved_tensors)
+        values = [each(lambda x: next(saved) if x is ... else x, value) for value in ctx.marked]
+        args, outputs = values[: self._first_output], values[self._first_output :]
+        found = dict(zip(self._inputs, regroup(given, self._pick_inputs(args)), strict=True))
+        tangents = [found.get(position) for position in range(len(args))]
+        return push_tangents(self._op, self._tangent_plan, args, outputs, tangents)
 
     def _backward(self, ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         needed = ctx.needs_input_grad[2:]
@@ -207,6 +227,8 @@ class Gradient:
                 break
         else:
             return (None,) * (2 + len(needed))
+        if not torch.compiler.is_dynamo_compiling() and needed.count(True) > 1:
+            needed = _asked_for(ctx, needed)
         if not self._has_lists:
             found = self._find(ctx.values, ctx.saved_tensors, gradients, needed, some)
             return None, None, *found

@@ -10,7 +10,7 @@ import torch
 
 from opdock import _native
 from opdock._errors import Error
-from opdock._schema import OpInfo
+from opdock._schema import KERNEL_ONLY, OpInfo
 from opdock._symbols import NO, UNKNOWN, UNKNOWN_DIM, YES, SymbolCodes
 from opdock.torch import _compile_cache
 from opdock.torch._signature import default_of
@@ -121,12 +121,19 @@ def _infer_with(handle: _native.OpHandle, args: Sequence[Any], sizes: _Sizes) ->
             raise Error(f"{info.name}: {name}: {problem}")
         return None if shape is None else list(map(sizes.decode, shape)), getattr(torch, dtype)
 
+    # Any number can stand for an integer that only kernels read, so its symbol needs no guard.
+    unread = {i for i, arg in enumerate(info.args) if arg.flags & KERNEL_ONLY}
+    args = [each(_without_symbol, arg) if i in unread else arg for i, arg in enumerate(args)]
     outputs = handle.infer(tuple(each(encode, arg) for arg in args), sizes)
     return [decode(arg.name, output) for arg, output in zip(info.outputs, outputs, strict=True)]
 
 
+def _without_symbol(attribute: Any) -> Any:
+    return 0 if isinstance(attribute, torch.SymInt) else attribute
+
+
 def fixed(attribute: Any) -> Any:
-    """A Scalar may arrive as a symbol. A rule may read it, so it is fixed at its value."""
+    """A number may arrive as a symbol. A rule may read it, so it is fixed at its value."""
     for symbol, number in ((torch.SymInt, int), (torch.SymFloat, float), (torch.SymBool, bool)):
         if isinstance(attribute, symbol):
             return number(attribute)

@@ -13,6 +13,7 @@ from opdock._failed_calls import CountingFailure
 from opdock._libraries import is_hidden_copy
 from opdock._schema import BACKWARD, EFFECTFUL, OpInfo, pack
 from opdock.torch import (
+    _autocast,
     _checkpoint,
     _effects,
     _fake,
@@ -143,6 +144,11 @@ class Definition:
                 kernels["CompositeExplicitAutograd"] = lambda *args: pack(operator.call(args))
             elif backend := self._add_native_kernel(signature):
                 kernels["CompositeExplicitAutograd"] = backend
+        if form is Form.PLAIN:
+            for device, policy in _autocast.policies_of(operator.info).items():
+                kernels[_autocast.DISPATCH_KEYS[device]] = functools.partial(
+                    _autocast.call_with_casts, device, policy, functools.partial(self._call, form)
+                )
         if form is Form.WRITING:
             kernels["Conjugate"] = kernels["Negative"] = self._write_resolved
         if not self._is_repeatable:

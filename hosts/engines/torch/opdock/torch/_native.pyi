@@ -14,6 +14,9 @@ def prepare_shortcut(runtime: RuntimeHandle, config: dict[str, Any], /) -> bool:
 def shortcut(entry: object, /) -> object:
     """Calls `entry`, with autograd switched off where it would have nothing to do."""
 
+def has_dual_level() -> bool:
+    """Whether forward-mode autograd is in use. False if this PyTorch can't tell."""
+
 def has_free_slot() -> bool:
     """Whether Kernel.attach can be used once more."""
 

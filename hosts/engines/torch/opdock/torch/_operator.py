@@ -14,7 +14,7 @@ from opdock._op import Op
 from opdock._runtime import default_runtime
 from opdock._schema import BACKWARD, EFFECTFUL, INPLACE, INTERMEDIATE, LIST, VIEW, OpInfo
 from opdock._vjp import original_of
-from opdock.torch import _exclusive, _private
+from opdock.torch import _autocast, _exclusive, _private
 from opdock.torch._effects import is_repeatable
 from opdock.torch._names import Binding
 from opdock.torch._signature import Form, Signature, default_of, written_args
@@ -55,9 +55,11 @@ def _signatures_of(info: OpInfo) -> list[Signature]:
 
 def digest_of(op: Op, info: OpInfo) -> str:
     """A digest of everything about an op that can't change once torch's dispatcher knows it."""
-    forms = [(signature.schema(), signature.layout()) for signature in _signatures_of(info)]
+    # Saved programs hold the digest, in which every integer is spelled "int".
+    forms = [(s.schema().replace("SymInt", "int"), s.layout()) for s in _signatures_of(info)]
     traits = info.flags & (EFFECTFUL | BACKWARD), is_repeatable(info), _is_reshape(op, info)
-    return hashlib.sha256(ascii((forms, traits)).encode()).hexdigest()[:8]
+    policies = _autocast.policies_of(info).items()
+    return hashlib.sha256(ascii((forms, traits, *policies)).encode()).hexdigest()[:8]
 
 
 class Operator:
@@ -126,6 +128,10 @@ class Operator:
         """The op's arguments, with the defaults that the dispatcher drops; and any masks."""
         count = len(self.defaults)
         return args[:count] + self.defaults[len(args) :], args[count:]
+
+    def with_defaults(self, args: Sequence[Any]) -> list[Any]:
+        """All the op's arguments, with the default in the place of None."""
+        return [default if x is None else x for x, default in zip(args, self.defaults, strict=True)]
 
     def select(self, signature: Signature, outputs: Sequence[Any], masks: Sequence[Any]) -> Any:
         """What a form returns of all the op's outputs."""

@@ -16,6 +16,7 @@ import torch
 from torch.autograd import forward_ad
 
 from opdock._feature import Feature
+from opdock.torch._native import has_dual_level
 from opdock.torch._values import flatten
 
 _ENGINE = f"PyTorch {torch.__version__}"
@@ -33,6 +34,7 @@ _is_forward_grad_enabled = _ops.find("torch._C:_is_fwd_grad_enabled")
 FakeTensor = _ops.find("torch._subclasses:FakeTensor")
 FunctionalTensor = _ops.find("torch._subclasses.functional_tensor:FunctionalTensor")
 FunctionalTensorMode = _ops.find("torch._subclasses.functional_tensor:FunctionalTensorMode")
+assume = _ops.find("torch:_check")
 _ops.find("torch.autograd.forward_ad:_current_level")
 _ops.find("torch:ops.aten.relu._op")
 _ops.find("torch:ops.aten.relu.default._op")
@@ -42,7 +44,8 @@ if not _ops:
 
 
 def is_in_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)
+    """A graph of Dynamo's enters the dual level without setting Python's variable."""
+    return has_dual_level() or forward_ad._current_level >= 0
 
 
 def entry_of(op: OpOverload) -> Any:
@@ -72,7 +75,18 @@ def needs_recording(args: Sequence[Any]) -> bool:
     """Whether autograd, in either mode, must see a call with these arguments."""
     if _is_grad_enabled() and _any_requires_grad(*args):
         return True
-    return bool(forward_ad._current_level >= 0 and _is_forward_grad_enabled())
+    return bool((has_dual_level() or forward_ad._current_level >= 0) and _is_forward_grad_enabled())
+
+
+_will_run = Feature(_ENGINE).find("torch._C:_will_engine_execute_node")
+
+
+def is_asked_for(node: Any) -> bool:
+    """Whether the running backward pass uses a gradient for this node. True if in doubt."""
+    try:
+        return _will_run is None or bool(_will_run(node))
+    except RuntimeError:  # it is a leaf that torch.autograd.grad asks for, or no pass is running
+        return True
 
 
 _shortcut = Feature(_ENGINE)
@@ -151,7 +165,7 @@ def impl_address(tensor: torch.Tensor) -> int:
     return int(tensor._cdata)
 
 
-# ---- Gradients under torch.func. Without these, such a call is refused.
+# ---- Forward mode, and gradients under torch.func. Without these, such a call is refused.
 
 transforms = Feature(_ENGINE)
 SingleLevelFunction = transforms.find("torch.autograd.function:_SingleLevelFunction")

@@ -19,11 +19,12 @@ from opdock._schema import (
     keyword_for,
 )
 
-# By the name of a type of opdock's, less any "[]". `int[1]` also takes one integer.
+# By the name of a type of opdock's, less any "[]". `int[1]` also takes one integer, which
+# `SymInt[1]` would refuse.
 _TYPES = {
     "Tensor": "Tensor",
     "bool": "bool",
-    **dict.fromkeys(["int", "int64_t", "Scalar(int)", "Scalar(int64_t)"], "int"),
+    **dict.fromkeys(["int", "int64_t", "Scalar(int)", "Scalar(int64_t)"], "SymInt"),
     **dict.fromkeys(["float", "double"], "float"),
     **dict.fromkeys(["Scalar", "Scalar(float)", "Scalar(double)"], "Scalar"),
     "IntArray": "int[1]",
@@ -32,8 +33,8 @@ _TYPES = {
     "Place": "Device",
 }
 # OPDOCK_VALUE_*. The stable interface has no Scalar, so it travels as a tensor.
-_VALUES = {"bool": 1, "int": 2, "int[1]": 2, "float": 3, "str": 5, "ScalarType": 6, "Device": 7}
-_VALUES |= {"Tensor": 10, "Scalar": 10}
+_VALUES = {"bool": 1, "SymInt": 2, "int[1]": 2, "float": 3, "str": 5, "ScalarType": 6}
+_VALUES |= {"Device": 7, "Tensor": 10, "Scalar": 10}
 # Signature::Role, in native/kernel.h
 _SKIPPED, _IN_PLACE, _RETURNED, _MASKED = range(4)
 
