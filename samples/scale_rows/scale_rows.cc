@@ -4,17 +4,17 @@ void scale_rows(opdock::Context& ctx, opdock::In<float> x, opdock::In<float> w, 
                 opdock::Out<float> out) {
   const int64_t c = x.dim(-1);
   ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) out.data()[i] = x.data()[i] * w.data()[i % c] + bias;
+    for (int64_t i = begin; i < end; ++i) out[i] = x[i] * w[i % c] + bias;
   });
 }
 
 void scale_rows_grad(opdock::Context&, opdock::In<float> x, opdock::In<float> w,
                      opdock::In<float> dy, opdock::Out<float> dx, opdock::Out<float> dw) {
   const int64_t c = x.dim(-1);
-  for (int64_t j = 0; j < c; ++j) dw.data()[j] = 0;
+  for (int64_t j = 0; j < c; ++j) dw[j] = 0;
   for (int64_t i = 0; i < x.numel(); ++i) {
-    dx.data()[i] = dy.data()[i] * w.data()[i % c];
-    dw.data()[i % c] += dy.data()[i] * x.data()[i];
+    dx[i] = dy[i] * w[i % c];
+    dw[i % c] += dy[i] * x[i];
   }
 }
 

@@ -89,6 +89,7 @@ def test_each_way_to_use_a_private_name_is_noticed(own_names, line):
     assert list(private_uses(ast.parse(line), own_names))
 
 
-def test_only_one_cpp_file_looks_up_mangled_names(root):
+def test_only_the_cpp_files_that_the_architecture_names_look_up_mangled_names(root):
     files = [*root.glob("hosts/python/**/*.cc"), *root.glob("hosts/engines/**/*.cc")]
-    assert [file.name for file in files if '"_ZN' in file.read_text()] == ["private_symbols.cc"]
+    found = {file.name for file in files if '"_ZN' in file.read_text()}
+    assert found == {"private_symbols.cc", "dispatcher.cc", "op_times.cc"}

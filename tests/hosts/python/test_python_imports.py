@@ -56,7 +56,7 @@ def test_a_folder_imports_only_itself_the_base_package_and_what_engines_share(fi
         for module, others in imports.items()
         for other in others
         if folder_of(other) not in ("python", folder_of(module))
-        and (folder_of(other) != "node" or folder_of(module) == "python")
+        and (folder_of(other) not in ("node", "substitution") or folder_of(module) == "python")
     ]
     assert {"python", "node", "torch", "jax", "onnxruntime"} <= set(map(folder_of, imports))
     assert wrong == []
