@@ -2,6 +2,7 @@
 // bit of the result. What the tuned passes can't compute goes to the reference.
 #include "cpu/kernels/kernels.h"
 
+#include <array>
 #include <atomic>
 #include <optional>
 
@@ -92,7 +93,12 @@ void attend(Context& ctx, StridedIn<T> q, StridedIn<T> k, StridedIn<T> v,
             std::optional<StridedIn<void>> mask, bool is_causal, double scale, StridedOut<T> out) {
   const Problem problem(q, k, v, mask, is_causal, scale);
   if (out.stride(-1) == 1 || out.dim(-1) == 1) return attend_in<Wide<T>>(ctx, problem, out);
-  const OpdockTensor rows = einsum::scratch_like(ctx, out, out.dtype());
+  OpdockTensor rows = einsum::scratch_like(ctx, out, out.dtype());
+  std::array<int64_t, OPDOCK_MAX_RANK> strides{};
+  for (int64_t axis = out.rank() - 1, step = 1; axis >= 0; step *= rows.shape[axis--]) {
+    strides[axis] = step;
+  }
+  rows.strides = strides.data();
   attend_in<Wide<T>>(ctx, problem, TensorView(&rows));
   ctx.call("cast", {TensorView(&rows), out.dtype()}, out);
 }
