@@ -8,7 +8,9 @@
 #include <cstdio>
 #include <iostream>
 #include <list>
+#include <map>
 
+#include "hosts/check/call/python_reference.h"
 #include "hosts/check/cases/given_call.h"
 #include "hosts/check/cases/type_assignments.h"
 #include "hosts/check/cases/values.h"
@@ -34,6 +36,28 @@ std::string with_unit(double value, std::initializer_list<const char*> units) {
 }
 
 std::string as_time(double seconds) { return with_unit(seconds * 1e9, {"ns", "us", "ms", "s"}); }
+
+// A row of the table.
+struct Timing {
+  std::string name;
+  std::vector<double> times;  // of one call, in each round
+  size_t bytes;
+  std::string copies;
+
+  double median() const {
+    std::vector<double> sorted = times;
+    std::ranges::sort(sorted);
+    return sorted[sorted.size() / 2];
+  }
+
+  std::array<std::string, 5> row(double best) const {
+    char ratio[32];
+    std::snprintf(ratio, sizeof ratio, "%.2f", median() / best);
+    return {name, as_time(median()), ratio,
+            with_unit(static_cast<double>(bytes) / median() / 1e6, {"MB/s", "GB/s", "TB/s"}),
+            copies};
+  }
+};
 
 // One kernel with its arguments. Its first call, which also warms it up, finds the hidden copies.
 class TimedKernel {
@@ -78,17 +102,10 @@ class TimedKernel {
     }
   }
 
-  double median() const {
-    std::vector<double> sorted = times_;
-    std::ranges::sort(sorted);
-    return sorted[sorted.size() / 2];
-  }
+  const Call& call() const { return call_; }
 
-  std::array<std::string, 5> row(double best) const {
-    char ratio[32];
-    std::snprintf(ratio, sizeof ratio, "%.2f", median() / best);
-    return {kernel_ != nullptr ? kernel_->name : op_.name, as_time(median()), ratio,
-            with_unit(static_cast<double>(bytes_) / median() / 1e6, {"MB/s", "GB/s", "TB/s"}),
+  Timing timing() const {
+    return {kernel_ != nullptr ? kernel_->name : op_.name, times_, bytes_,
             copies_.empty() ? "none" : copies_};
   }
 
@@ -137,11 +154,11 @@ class TimedKernel {
   std::vector<double> times_;
 };
 
-void print_table(const std::list<TimedKernel>& timed_kernels) {
-  const double best = std::ranges::min_element(timed_kernels, {}, &TimedKernel::median)->median();
+void print_table(const std::vector<Timing>& timings) {
+  const double best = std::ranges::min_element(timings, {}, &Timing::median)->median();
   std::vector<std::array<std::string, 5>> rows{
       {"kernel", "time", "to best", "bandwidth", "hidden copies"}};
-  for (const TimedKernel& timed : timed_kernels) rows.push_back(timed.row(best));
+  for (const Timing& timing : timings) rows.push_back(timing.row(best));
   std::array<size_t, 5> widths{};
   for (const auto& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -177,6 +194,11 @@ void bench(const cli::BenchOptions& options) {
   const Runtime runtime = cli::open_runtime(options.plugins);
   OpUnderTest op(runtime.op(options.op), "");
   for (Kernel& kernel : op.kernels) kernel.is_own = true;
+  for (const cli::Reference& reference : options.references) {
+    require(('.' + op.name).ends_with('.' + reference.op), "--reference is for ", reference.op,
+            ", not for ", op.name);
+    op.python_reference = &reference;
+  }
   const GivenCall given(runtime, op, options.arguments);
   infer(op, given.call());
 
@@ -223,11 +245,32 @@ void bench(const cli::BenchOptions& options) {
   if (timed_kernels.empty())
     add_timed_kernel(timed_kernels, runtime, op, nullptr, given.call(), given.as_read());
 
+  // The reference gets the call once for each set of dtypes.
+  std::map<std::string, std::pair<const TimedKernel*, std::vector<double>>> references;
+  for (const TimedKernel& timed : timed_kernels) {
+    std::string dtypes;
+    for_each_array(timed.call(), [&](const Array& array, size_t, size_t) {
+      const std::string dtype = text(' ', array.dtype);
+      if (dtypes.find(dtype) == std::string::npos) dtypes += dtype;
+    });
+    if (op.python_reference != nullptr) references[dtypes].first = &timed;
+  }
+
   // The kernels take turns, so that a busy moment on the machine affects them all alike.
   for (int round = 0; round < rounds; ++round) {
     for (TimedKernel& timed : timed_kernels) timed.time_round(options.seconds / rounds);
+    for (auto& [dtypes, reference] : references) {
+      auto& [timed, times] = reference;
+      times.push_back(time_python_reference(op, timed->call(), options.seconds / rounds));
+    }
   }
-  print_table(timed_kernels);
+  std::vector<Timing> timings;
+  std::ranges::transform(timed_kernels, std::back_inserter(timings), &TimedKernel::timing);
+  for (const auto& [dtypes, reference] : references) {
+    const auto& [timed, times] = reference;
+    timings.push_back({"reference" + dtypes, times, timed->timing().bytes, "unknown"});
+  }
+  print_table(timings);
   for (const std::string& reason : not_run) std::cout << "not run: " << reason << '\n';
 }
 

@@ -3,7 +3,7 @@
 // Each part of this folder includes only those above it:
 //
 //   report/    the kinds of fault, warnings about the binary, and the report as text and as JSON
-//   call/      the op under test, and its arguments and results as plain data
+//   call/      the op under test, its arguments and results as plain data, and its Python reference
 //   sandbox/   runs one kernel in a child process, between guard pages, on hostile schedules
 //   cases/     chooses shapes, dtypes, attributes and values, and shrinks a case that fails
 //   stages/    what is required of each call, and the passes that take all cases through that

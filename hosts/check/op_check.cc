@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "hosts/check/cases/cases.h"
 #include "hosts/check/cases/shrinking.h"
@@ -29,13 +30,47 @@ std::vector<Case> in_all_distributions(const std::vector<Call>& calls) {
   std::vector<Case> cases;
   for (const Distribution distribution : distributions) {
     for (const Call& call : calls) {
-      bool is_open = false;
-      for_each_array(call,
-                     [&](const Array& array, size_t, size_t) { is_open |= !array.has_values(); });
-      if (is_open || distribution == distributions[0]) cases.push_back({call, distribution});
+      if (lacks_values(call) || distribution == distributions[0])
+        cases.push_back({call, distribution});
     }
   }
   return cases;
+}
+
+// NaN comes among round values, so that it meets zeros, which a kernel may be tempted to skip.
+Case extreme_case(const Call& call, Extreme extreme) {
+  return {call, extreme == Extreme::nan ? Distribution::coarse : Distribution::mixed, true,
+          extreme};
+}
+
+// Repeats some cases with each kind of extreme values. For each set of dtypes, those are the first
+// case that suits the kind and up to `count` random others. A row of any length may lose its tail,
+// so all long rows get a spike.
+void add_extreme_cases(std::vector<Case>& cases, const OpUnderTest& op, uint64_t seed) {
+  std::map<std::string, std::vector<Call>> by_dtypes;
+  std::set<std::string> known;
+  for (const Case& each : cases) {
+    if (!lacks_values(each.call) || !known.insert(format_call(op, each.call, 0)).second) continue;
+    std::set<std::string> dtypes;
+    for_each_array(each.call,
+                   [&](const Array& array, size_t, size_t) { dtypes.insert(text(array.dtype)); });
+    by_dtypes[std::accumulate(dtypes.begin(), dtypes.end(), std::string())].push_back(each.call);
+  }
+  const size_t count = std::max<size_t>(16 / std::max<size_t>(by_dtypes.size(), 1), 2);
+  Random random{seed};
+  for (const Extreme extreme : extremes) {
+    for (auto [dtypes, calls] : by_dtypes) {
+      std::erase_if(calls, [&](const Call& call) { return !suits(extreme, call); });
+      for (size_t i = 0; i < calls.size() && (i <= count || extreme == Extreme::spiked); ++i) {
+        if (i > 0) std::swap(calls[i], calls[i + random.below(std::ssize(calls) - i)]);
+        cases.push_back(extreme_case(calls[i], extreme));
+      }
+    }
+  }
+}
+
+Extreme extreme_of(const Failure& failure, const std::vector<Case>& cases) {
+  return failure.case_index ? cases[*failure.case_index].extreme : Extreme::none;
 }
 
 // Without a range, the check can't know which indices a kernel trusts its caller to give.
@@ -62,6 +97,7 @@ void OpCheck::run(const std::vector<Call>& given) {
   has_given_cases_ = test_run_.is_thorough = !given.empty();
   std::vector<Case> cases = generate_cases();
   if (has_given_cases_) cases = in_all_distributions(given);
+  add_extreme_cases(cases, test_run_.root, test_run_.seed);
   while (!cases.empty() && !test_run_.skipped.contains({&test_run_.root, Stage::memory})) {
     const std::optional<Failure> failure = test_run_.run(cases);
     if (!failure) break;
@@ -119,13 +155,18 @@ void OpCheck::add_finding(const Failure& first, const std::vector<Case>& cases) 
   Failure failure = first;
   const bool is_about_example = failure.fault.kind == FaultKind::refused_example;
   std::string options;
-  for (const Call& call : is_about_example ? std::vector<Call>() : minimize(failure, cases)) {
+  // Without child processes, a smaller case would meet the state that this one has left.
+  const bool can_shrink = !is_about_example && is_forking();
+  for (const Call& call : can_shrink ? minimize(failure, cases) : std::vector<Call>()) {
     options += " --case " + cli::shell_quoted(format_call(test_run_.root, call));
   }
-  const std::string command =
-      command_ + (options.empty() || options.size() > longest_case ? given_words_ : options);
+  std::string command = command_;
 
   const OpUnderTest& blamed = failure.called_op != nullptr ? *failure.called_op : test_run_.root;
+  if (blamed.python_reference != nullptr && failure.stage == Stage::agreement) {
+    command += " --reference " + cli::shell_quoted(blamed.python_reference->word());
+  }
+  command += options.empty() || options.size() > longest_case ? given_words_ : options;
   const bool is_known = std::ranges::any_of(findings_, [&](const Finding& finding) {
     return finding.op == blamed.name && finding.fault.kind == failure.fault.kind;
   });
@@ -133,9 +174,15 @@ void OpCheck::add_finding(const Failure& first, const std::vector<Case>& cases) 
     if (is_stray_access(failure.fault.kind)) {
       failure.fault.message += advise_range(test_run_.root, failure.call);
     }
+    const std::string& actual = failure.fault.actual;
+    if (extreme_of(first, cases) != Extreme::none ||
+        (failure.stage == Stage::agreement &&
+         (actual.ends_with("NAN") || actual.ends_with("INFINITY")))) {
+      failure.fault.message += "; if the op is not meant for such values, declare their `range`";
+    }
     findings_.push_back({failure.fault, blamed.name,
                          failure.kernel != nullptr ? failure.kernel->name : "", failure.input,
-                         command});
+                         command, failure.backtrace.format()});
   }
   skip_affected_stages(first);
 }
@@ -150,7 +197,7 @@ std::vector<Call> OpCheck::minimize(Failure& failure, const std::vector<Case>& c
       test_run_.seed,    is_hang ? std::min(test_run_.time_limit, 0.5) : test_run_.time_limit,
       test_run_.skipped, true};
   for (const OpUnderTest* op : test_run_.root.chain()) {
-    for (size_t stage = 1; stage < stage_names.size(); ++stage) {
+    for (size_t stage = 1; stage < static_cast<size_t>(Stage::extremes); ++stage) {
       const std::pair entry(op, static_cast<Stage>(stage));
       const bool is_needed = op == failure.tested_op && entry.second == failure.stage;
       // A kernel that keeps state may show it in any stage, but does so best in its own.
@@ -160,10 +207,14 @@ std::vector<Call> OpCheck::minimize(Failure& failure, const std::vector<Case>& c
     }
   }
 
+  const Extreme extreme = extreme_of(failure, cases);
   double deadline = children_seconds() + 2;
   const auto fails = [&](const std::vector<Call>& calls) {
     if (children_seconds() > deadline) return false;
-    const std::optional<Failure> again = retry.run(in_all_distributions(calls));
+    if (extreme != Extreme::none && !suits(extreme, calls.back())) return false;
+    const std::optional<Failure> again =
+        retry.run(extreme == Extreme::none ? in_all_distributions(calls)
+                                           : std::vector{extreme_case(calls.back(), extreme)});
     if (again && again->fault.kind == FaultKind::hang) deadline -= retry.time_limit;
     if (!again || again->fault.kind != failure.fault.kind || again->called_op != failure.called_op)
       return false;
@@ -279,6 +330,16 @@ OpReport OpCheck::report_on(const OpUnderTest& op) const {
   for (const auto& [reason, names] : left_out) report.gaps.push_back(text(names, ": ", reason));
   for (const std::string& stages : op.properties("skip_check")) {
     report.gaps.push_back(stages + ", by its `skip_check`");
+  }
+  if (!coverage.python_error.empty()) {
+    report.gaps.push_back(text(coverage.has_met_python_reference ? "some values" : "its values",
+                               ", as ", coverage.python_error));
+  }
+  const bool needs_python =
+      op.python_reference != nullptr && !test_run_.skipped.contains({&op, Stage::agreement});
+  if (needs_python && !coverage.has_met_python_reference) {
+    report.status = Status::not_checked;
+    if (!op.is_pure()) report.gaps.emplace_back("its values, as it is effectful");
   }
   const bool is_wanted = !test_run_.skipped.contains({&op, Stage::gradient});
   if (op.backward != nullptr && report.cases > 0 && is_wanted && !coverage.has_confirmed_gradient) {

@@ -11,6 +11,7 @@
 #include "hosts/check/commands.h"
 #include "hosts/check/op_check.h"
 #include "hosts/check/report/hazards.h"
+#include "hosts/check/sandbox/child_process.h"
 #include "hosts/command/printable.h"
 #include "hosts/command/runtime/plugins.h"
 #include "hosts/command/runtime/words.h"
@@ -50,8 +51,8 @@ PluginFile find_file(const Runtime& runtime, const std::string& path) {
 Stage stage_to_skip(std::string_view name) {
   const auto* const stage = std::find(stage_names.begin() + 1, stage_names.end(), name);
   require(stage != stage_names.end(), "can't skip ", name,
-          "; the stages that can be are history, strides, threads, outputs, agreement, gradient "
-          "and sharding");
+          "; the stages that can be are history, strides, threads, outputs, agreement, gradient, "
+          "sharding and extremes");
   return static_cast<Stage>(stage - stage_names.begin());
 }
 
@@ -88,6 +89,9 @@ class PluginCheck {
       ops_.try_emplace(name, runtime_.op(name), file_.path);
     }
     for (auto& [name, op] : ops_) link(op);
+    for (const cli::Reference& reference : options.references) {
+      ops_.at(find(reference.op).name).python_reference = &reference;
+    }
     for (const std::string& word : options.words) {
       (cli::split_assignment(word) ? assignments_ : names_).push_back(word);
     }
@@ -255,6 +259,7 @@ class PluginCheck {
 }  // namespace
 
 int check_plugin(const cli::CheckOptions& options) {
+  if (options.no_fork) stop_forking();
   const Report report = PluginCheck(options).run();
   std::cout << (options.json ? format_json(report) : format_conclusion(report));
   const Status status = report.status();

@@ -49,6 +49,19 @@ void add_threads_flag(CLI::App& command, PluginOptions& options) {
       ->check(CLI::Range(1, max_threads).description(""));
 }
 
+CLI::Option* add_reference_flag(CLI::App& command, std::vector<Reference>& references,
+                                const std::string& help) {
+  const auto add = [&references](const std::string& word) {
+    const size_t equals = word.find('=');
+    if (equals == 0 || word.find(':', equals) == std::string::npos) {
+      throw CLI::ValidationError("--reference", "write OP=FILE.py:FUNCTION, not " + word);
+    }
+    references.push_back({word.substr(0, equals), word.substr(equals + 1)});
+  };
+  return command.add_option_function<std::string>("--reference", add, help)
+      ->type_name("OP=FILE.py:FUNCTION");
+}
+
 void add_run(CLI::App& app, std::optional<Command>& chosen) {
   CLI::App& command = *app.add_subcommand("run", "Call an op on .npy files");
   auto& options = bind_options<RunOptions>(command, chosen);
@@ -120,6 +133,9 @@ void add_check(CLI::App& app, std::optional<Command>& chosen) {
       .add_option("--timeout", options.time_limit, "After which one call hangs; 10 unless given")
       ->type_name("SECONDS")
       ->check(CLI::Range(1e-3, 1e6).description(""));
+  add_reference_flag(command, options.references, "A NumPy function that the op must agree with")
+      ->trigger_on_parse();
+  command.add_flag("--no-fork", options.no_fork, "Run kernels in this process, for a debugger");
   command.add_flag("--json", options.json, "Print a JSON object, and progress to stderr");
   add_plugin_flags(command, options.plugins);
   command.usage("opdock check [OPTIONS] PLUGIN.so [OP...] [NAME=VALUE...]");
@@ -136,6 +152,7 @@ void add_bench(CLI::App& app, std::optional<Command>& chosen) {
   command
       .add_option("--seconds", options.seconds, "How long to time each kernel; 0.25 unless given")
       ->check(CLI::Range(1e-3, 1e6).description(""));
+  add_reference_flag(command, options.references, "A NumPy function to time beside the kernels");
   add_plugin_flags(command, options.plugins);
   add_threads_flag(command, options.plugins);
   command.usage("opdock bench [OPTIONS] OP [NAME=VALUE...]");

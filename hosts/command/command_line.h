@@ -71,14 +71,24 @@ struct ConfigOptions {
   bool prefix = false;
 };
 
+// "OP=FILE.py:FUNCTION": a Python function that computes what the op should.
+struct Reference {
+  std::string op;
+  std::string function;  // FILE.py:FUNCTION
+
+  std::string word() const { return op + '=' + function; }
+};
+
 struct CheckOptions {
   PluginOptions plugins;
   std::string file;
   std::vector<std::string> words;  // ops, and NAME=VALUE as for `run`
   std::vector<std::string> cases;
   std::vector<std::string> skipped_stages;
+  std::vector<Reference> references;
   uint64_t seed = 0;
   double time_limit = 10;
+  bool no_fork = false;
   bool json = false;
 };
 
@@ -87,6 +97,7 @@ struct BenchOptions {
   std::string op;
   std::vector<std::string> arguments;  // NAME=VALUE
   double seconds = 0.25;               // for each kernel
+  std::vector<Reference> references;
 };
 
 struct GenOptions {

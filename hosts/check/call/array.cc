@@ -66,6 +66,19 @@ void Array::set_numbers(const std::vector<double>& values) {
   write(*this, 0, values);
 }
 
+void Array::set_integer(int64_t index, int64_t value) {
+  std::memcpy(&bytes[index * dtype.size()], &value, dtype.size());
+}
+
+std::string Array::format(int64_t index) const {
+  if (dtype == dtype_of<uint64_t>()) {
+    return text(reinterpret_cast<const uint64_t*>(bytes.data())[index]);
+  }
+  if (dtype != dtype_of<int64_t>()) return format_number(number(index), dtype);
+  const int64_t value = reinterpret_cast<const int64_t*>(bytes.data())[index];
+  return value == INT64_MIN ? "INT64_MIN" : text(value);
+}
+
 Array Array::as(DType other) const {
   if (other == dtype) return *this;
   Array result = without_values();
@@ -142,8 +155,8 @@ std::string Array::describe(int64_t most_values) const {
   if (rows) result += text(" rows ", braced(*rows), " of ", height);
   if (!has_values() || number_count() > most_values) return result;
   const char* separator = " {";
-  for (const double value : numbers()) {
-    result += std::exchange(separator, ", ") + format_number(value, dtype);
+  for (int64_t i = 0, count = number_count(); i < count; ++i) {
+    result += std::exchange(separator, ", ") + format(i);
   }
   return result + '}';
 }

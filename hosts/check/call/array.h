@@ -31,6 +31,9 @@ struct Array {
   // These round to the dtype.
   void set_number(int64_t index, double value);
   void set_numbers(const std::vector<double>& values);
+  // A double can't hold every int64, so these two are exact for integer dtypes.
+  void set_integer(int64_t index, int64_t value);
+  std::string format(int64_t index) const;
 
   Array without_values() const { return {dtype, shape, lod, rows, height, layout}; }
   Array as(DType other) const;

@@ -14,6 +14,11 @@ Array to_array(const core::ExampleTensor& given) {
   std::vector<double> numbers;
   for (const Scalar& number : *given.numbers) numbers.push_back(number.to<double>());
   array.set_numbers(numbers);
+  for (int64_t i = 0; array.dtype.is_integer() && array.dtype.bits == 64 && i < array.numel();
+       ++i) {
+    const Scalar& number = (*given.numbers)[i];
+    if (number.is_integer()) array.set_integer(i, number.to<int64_t>());
+  }
   return array;
 }
 
@@ -117,6 +122,14 @@ std::string format_literal(const OpdockValue& value) {
 
 std::string literal_of(const OpUnderTest& op, const Call& call, size_t arg) {
   return call[arg].literal.empty() ? format_literal(op.arg(arg).default_value) : call[arg].literal;
+}
+
+bool lacks_values(const Call& call) {
+  bool lacks = false;
+  for_each_array(call, [&](const Array& array, size_t, size_t) {
+    lacks |= !array.has_values() && array.numel() > 0;
+  });
+  return lacks;
 }
 
 int64_t largest_size(const Call& call) { return largest_in(call); }

@@ -46,6 +46,9 @@ void for_each_array(CallOrResults& all, const Visitor& visit) {
   }
 }
 
+// Whether a tensor has elements that are yet to be chosen.
+bool lacks_values(const Call& call);
+
 // How many elements the largest tensor has.
 int64_t largest_size(const Call& call);
 int64_t largest_size(const Results& results);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/schema/example.h"
+#include "hosts/command/command_line.h"
 #include "hosts/command/runtime/op_info.h"
 
 namespace opdock::checker {
@@ -59,6 +60,7 @@ struct OpUnderTest {
   std::vector<core::ValueRange> ranges;
   const OpUnderTest* backward = nullptr;
   const OpUnderTest* in_place = nullptr;  // the NAME_ that `inplace` adds
+  const cli::Reference* python_reference = nullptr;
 };
 
 // "x", or "x[2]" for an item of a list.

@@ -20,20 +20,18 @@ class InputSearch {
   AcceptedInputs run(const std::vector<TypeAssignment>& assignments) {
     if (assignments.empty()) return {};
     assignment_ = &assignments.front();
-    // Other ops may rely on their examples to keep unsuitable inputs away. A standard op validates
-    // all its inputs, so its examples only add to what the search finds without them.
-    const bool is_standard = std::string_view(op_.info->name).starts_with("opdock.");
-    if (is_standard) search_rule_patterns(assignments);
-    const size_t first_example = patterns_.size();
+    // An op may rely on its examples to keep unsuitable inputs away.
     add_examples();
-    if (!is_standard && (patterns_.empty() || has_complete_rule(op_))) {
-      search_rule_patterns(assignments);
-    }
+    // A kernel may serve only some attributes, and needs the sweep of sizes with those.
+    const size_t first_served =
+        std::ranges::find_if(accepted_.examples, [&](const Call& call) { return serves(call); }) -
+        accepted_.examples.begin();
+    if (patterns_.empty() || has_complete_rule(op_)) search_rule_patterns(assignments);
     for (size_t i = 0; i < patterns_.size(); ++i) {
-      const bool is_example = i >= first_example && i < first_example + accepted_.examples.size();
+      const bool is_example = i < accepted_.examples.size();
       accepted_.patterns.push_back({.pattern = patterns_[i],
                                     .attribute_values = find_attribute_values(patterns_[i]),
-                                    .is_main = i == 0 || i == first_example,
+                                    .is_main = i == 0 || (is_example && i == first_served),
                                     .is_example = is_example});
     }
     return accepted_;
@@ -63,6 +61,11 @@ class InputSearch {
       }
     }
     return refusal;
+  }
+
+  bool serves(const Call& call) {
+    const std::optional<Call> typed = retyped(runner_, op_, call, *assignment_);
+    return typed && std::ranges::count(runner_.fitting(op_, *typed), assignment_->kernel) > 0;
   }
 
   bool accepts(const Call& call) {

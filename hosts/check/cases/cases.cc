@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "hosts/check/cases/accepted_inputs.h"
+#include "hosts/check/cases/extremes.h"
 
 namespace opdock::checker {
 namespace {
@@ -204,6 +205,11 @@ class CaseMaker {
     add_grown(-1, large, random_.flip(), TypeCoverage::one, true);
     if (assignments_.size() <= 2) {
       add_grown(random_.flip() ? 0 : count - 1, huge, true, TypeCoverage::first, false);
+    }
+    // Long sums, if the op reduces a long axis.
+    for (const int factor : {count - 1, 0}) {
+      const Call call = pattern.with_sizes(grown(pattern, factor, huge, true));
+      if (suits(Extreme::constant, call) && add(call, TypeCoverage::first, most_long_sums)) break;
     }
   }
 

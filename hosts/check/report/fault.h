@@ -17,6 +17,7 @@ enum class FaultKind {
   undeclared_read,
   wrong_shape,
   forbidden_call,
+  changed_float_mode,
   refused_example,
   crash,
   hang,
@@ -33,7 +34,7 @@ enum class FaultKind {
 };
 
 // As reports spell them, in the order above.
-constexpr std::array<std::string_view, 22> fault_names{"out-of-bounds-read",
+constexpr std::array<std::string_view, 23> fault_names{"out-of-bounds-read",
                                                        "out-of-bounds-write",
                                                        "unwritten-output",
                                                        "old-contents",
@@ -42,6 +43,7 @@ constexpr std::array<std::string_view, 22> fault_names{"out-of-bounds-read",
                                                        "undeclared-read",
                                                        "wrong-shape",
                                                        "forbidden-call",
+                                                       "changed-float-mode",
                                                        "refused-example",
                                                        "crash",
                                                        "hang",
@@ -71,9 +73,21 @@ struct Fault {
 };
 
 // Causes come before their symptoms: a kernel that reads past its input has no meaningful gradient.
-enum class Stage { memory, history, strides, threads, outputs, agreement, gradient, sharding };
+// `extremes` has no faults of its own: it takes extreme values through the other stages.
+enum class Stage {
+  memory,
+  history,
+  strides,
+  threads,
+  outputs,
+  agreement,
+  gradient,
+  sharding,
+  extremes
+};
 
-constexpr std::array<std::string_view, 8> stage_names{
-    "memory", "history", "strides", "threads", "outputs", "agreement", "gradient", "sharding"};
+constexpr std::array<std::string_view, 9> stage_names{"memory",   "history",  "strides",
+                                                      "threads",  "outputs",  "agreement",
+                                                      "gradient", "sharding", "extremes"};
 
 }  // namespace opdock::checker

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
+#include <sstream>
 
 #include "hosts/command/printable.h"
 #include "hosts/command/runtime/json.h"
@@ -30,6 +31,9 @@ std::string format_finding(const Finding& finding) {
   add("input     ", finding.input);
   add("expected  ", fault.expected);
   add("actual    ", fault.actual);
+  std::istringstream frames(finding.backtrace);
+  const char* label = "backtrace ";
+  for (std::string frame; std::getline(frames, frame); label = "          ") add(label, frame);
   add("repeat    ", finding.command);
   return result;
 }
@@ -89,6 +93,7 @@ std::string format_json(const Report& report) {
                         {"input", string_json(finding.input)},
                         {"expected", string_json(finding.fault.expected)},
                         {"actual", string_json(finding.fault.actual)},
+                        {"backtrace", string_json(finding.backtrace)},
                         {"command", string_json(finding.command)}};
   };
   const auto warning_json = [](const Warning& warning) {

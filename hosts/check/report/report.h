@@ -14,7 +14,8 @@ struct Finding {
   std::string op;
   std::string kernel;  // empty if the fault is not a kernel's
   std::string input;
-  std::string command;  // a command line that reproduces the fault
+  std::string command;    // a command line that reproduces the fault
+  std::string backtrace;  // of a crash, with a line for each frame
 };
 
 enum class Status { passed, failed, not_checked };

@@ -25,6 +25,8 @@ namespace opdock::checker {
 namespace {
 
 int to_parent = -1;
+// Takes the pipe's place if there is no child.
+std::optional<std::string> unforked_records;
 
 // Whether the access that raised the signal was a write. On other processors it is reported as a
 // read, and only a changed margin reveals a write.
@@ -45,6 +47,8 @@ void on_crash(int signal, siginfo_t* info, void* context) {
     crash.is_near_buffer = true;
     crash.buffer = *buffer;
   }
+  child_state().backtrace.record(
+      static_cast<const ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP]);
   _exit(1);
 }
 
@@ -55,7 +59,18 @@ void catch_crashes() {
   struct sigaction action{};
   action.sa_sigaction = on_crash;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
-  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigaction(signal, &action, nullptr);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT})
+    sigaction(signal, &action, nullptr);
+}
+
+// The last record says how the body has ended.
+void run_to_the_end(const std::function<void()>& body) try {
+  body();
+  send({"end"});
+} catch (const Fault& fault) {
+  send({"fault", text(static_cast<int>(fault.kind)), fault.message, fault.expected, fault.actual});
+} catch (const std::exception& error) {
+  send({"error", error.what()});
 }
 
 [[noreturn]] void be_child(const std::function<void()>& body) {
@@ -67,15 +82,7 @@ void catch_crashes() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 1 << 30);
   catch_crashes();
-  try {
-    body();
-    send({"end"});
-  } catch (const Fault& fault) {
-    send(
-        {"fault", text(static_cast<int>(fault.kind)), fault.message, fault.expected, fault.actual});
-  } catch (const std::exception& error) {
-    send({"error", error.what()});
-  }
+  run_to_the_end(body);
   std::fflush(nullptr);
   _exit(0);
 }
@@ -116,7 +123,7 @@ bool listen(pid_t child, int from_child, double time_limit, std::string& bytes) 
       const ssize_t size = read(from_child, block, sizeof block);
       if (size == 0) return true;
       if (size > 0) bytes.append(block, size);
-    } else {
+    } else if (!child_state().waits_for_python) {
       silent_seconds += clock.advance(period_ms / 1000.0);
     }
     if (const uint64_t latest = child_state().call_count;
@@ -160,11 +167,33 @@ Fault describe_death(int status) {
           text("it crashes with signal ", signal, " (", strsignal(signal), ')', hint)};
 }
 
+Outcome read_outcome(std::string_view bytes, bool has_ended, int status) {
+  Outcome outcome{parse_records(bytes)};
+  const Record last = outcome.records.empty() ? Record{""} : outcome.records.back();
+  if (last[0] == "error") fail(ErrorCode::failed, last[1]);
+  if (last[0] == "fault") {
+    outcome.fault = {static_cast<FaultKind>(std::stoi(last[1])), last[2], last[3], last[4]};
+  } else if (!has_ended) {
+    outcome.fault = {FaultKind::hang, "it does not return within the time limit"};
+  } else if (last[0] != "end") {
+    outcome.fault = describe_death(status);
+  }
+  return outcome;
+}
+
 }  // namespace
+
+void stop_forking() { unforked_records.emplace(); }
+bool is_forking() { return !unforked_records; }
 
 Outcome run_in_child(const std::function<void()>& body, double time_limit) {
   new (&child_state()) ChildState;
   std::cout.flush();
+  if (unforked_records) {
+    run_to_the_end(body);
+    return read_outcome(std::exchange(*unforked_records, ""), true, 0);
+  }
+  Backtrace::prepare();
   int ends[2];
   require(pipe2(ends, O_CLOEXEC) == 0, "can't make a pipe: ", std::strerror(errno));
   const pid_t child = fork();
@@ -180,18 +209,7 @@ Outcome run_in_child(const std::function<void()>& body, double time_limit) {
   if (!has_ended) kill(child, SIGKILL);
   int status = 0;
   waitpid(child, &status, 0);
-
-  Outcome outcome{parse_records(bytes)};
-  const Record last = outcome.records.empty() ? Record{""} : outcome.records.back();
-  if (last[0] == "error") fail(ErrorCode::failed, last[1]);
-  if (last[0] == "fault") {
-    outcome.fault = {static_cast<FaultKind>(std::stoi(last[1])), last[2], last[3], last[4]};
-  } else if (!has_ended) {
-    outcome.fault = {FaultKind::hang, "it does not return within the time limit"};
-  } else if (last[0] != "end") {
-    outcome.fault = describe_death(status);
-  }
-  return outcome;
+  return read_outcome(bytes, has_ended, status);
 }
 
 void send(const Record& record) {
@@ -204,6 +222,10 @@ void send(const Record& record) {
     bytes += field;
   }
   append_size(-1);
+  if (unforked_records) {
+    *unforked_records += bytes;
+    return;
+  }
   for (std::string_view rest = bytes; !rest.empty();) {
     const ssize_t size = write(to_parent, rest.data(), rest.size());
     if (size < 0 && errno != EINTR) _exit(1);

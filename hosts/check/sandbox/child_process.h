@@ -23,6 +23,10 @@ struct Outcome {
 // thrown again here.
 Outcome run_in_child(const std::function<void()>& body, double time_limit);
 
+// From now on run_in_child() runs its body in this process, where a debugger sees it crash.
+void stop_forking();
+bool is_forking();
+
 // Sends a record from the child to the parent. It arrives even if the child crashes afterwards.
 void send(const Record& record);
 

@@ -85,7 +85,8 @@ Failure read_failure(Fault fault) {
     fault.message += describe(conditions, *state.called_op, state.kernel);
   // An in-place variant has no kernels of its own.
   const OpUnderTest* op = conditions.is_in_place ? state.tested_op : state.called_op;
-  return {fault, state.tested_op, state.stage, op, state.kernel, state.input.str()};
+  return {fault,        state.tested_op,   state.stage,    op,
+          state.kernel, state.input.str(), state.backtrace};
 }
 
 }  // namespace opdock::checker

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "hosts/check/call/call.h"
+#include "hosts/check/sandbox/backtrace.h"
 #include "hosts/check/sandbox/conditions.h"
 #include "hosts/check/sandbox/guarded_memory.h"
 
@@ -16,7 +17,8 @@ constexpr int64_t most_values_shown = 16;
 
 // The pointers are valid in the parent too, because it described the ops before it forked.
 struct ChildState {
-  std::atomic<uint64_t> call_count = 0;  // the child hangs if this stands still
+  std::atomic<uint64_t> call_count = 0;        // the child hangs if this stands still
+  std::atomic<bool> waits_for_python = false;  // which is no hang, however long it takes
 
   int case_index = -1;           // -1 while cases are being generated
   FixedText<1 << 16> candidate;  // the call being tried, while cases are being generated
@@ -39,6 +41,7 @@ struct ChildState {
     bool is_near_buffer = false;
     BufferInfo buffer;
   } crash;
+  Backtrace backtrace;
 };
 
 // The one ChildState, which the process shares with all its children.
@@ -55,6 +58,7 @@ struct Failure {
   const OpUnderTest* called_op;
   const Kernel* kernel;
   std::string input;
+  Backtrace backtrace;
   std::optional<size_t> case_index;  // absent while cases are being generated
   Call call;                         // the case, which is a call of the first op of the chain
 };

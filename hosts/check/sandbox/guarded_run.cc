@@ -60,12 +60,14 @@ OpdockError* GuardedRun::run(OpdockKernelFn function, void* user, OpdockContext*
     mallopt(M_PERTURB, conditions_.scratch == Filler::first ? 0xff : 0xb8);
     const double start = thread_seconds();
     std::feclearexcept(FE_OVERFLOW | FE_UNDERFLOW);
+    const FloatMode mode;
     OpdockError* error = nullptr;
     with_stack_edge([&](char* edge) {
       schedule_.note_stack(edge);
       error = function(user, context, guarded_args.data(), guarded_outputs.data());
     });
     observations_.leaves_range = std::fetestexcept(FE_OVERFLOW | FE_UNDERFLOW) != 0;
+    if (std::optional<Fault> fault = mode.restore("the caller's thread")) fault_ = fault;
     mallopt(M_PERTURB, 0);
     context->host = host_;
     finish();  // this waits for the work that the kernel has queued on its device
@@ -133,6 +135,7 @@ std::span<OpdockValue> GuardedRun::guard_outputs(core::Args outputs) {
 
 void GuardedRun::finish() {
   observations_.uses_threads |= schedule_.could_split();
+  if (!fault_) fault_ = schedule_.fault();
   if (const char* action = forbidden_action_) {
     fault_ = {FaultKind::forbidden_call, text("it tries to ", action, " within parallel_for")};
   }

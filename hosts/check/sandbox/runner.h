@@ -29,7 +29,12 @@ class Runner {
   const Observations& observations() const { return observations_; }
   // Whether a float has overflowed or underflowed in any run since start_case().
   bool has_left_range() const { return has_left_range_; }
-  void start_case() { has_left_range_ = false; }
+  // Whether the case's values come from the user or an example, and none from the check.
+  bool has_given_values() const { return has_given_values_; }
+  void start_case(bool has_given_values) {
+    has_left_range_ = false;
+    has_given_values_ = has_given_values;
+  }
 
   // Makes all calls at the same time, without guards. A call that fails gets empty results.
   std::vector<Results> run_together(const OpUnderTest& op, const Kernel& kernel,
@@ -56,6 +61,7 @@ class Runner {
   Wrapper wrapper_;
   Observations observations_;
   bool has_left_range_ = false;
+  bool has_given_values_ = false;
   std::map<const Kernel*, const OpdockOp*> selected_;
   std::map<std::string, std::vector<const Kernel*>> fitting_;
   std::map<int32_t, std::string> device_problems_;

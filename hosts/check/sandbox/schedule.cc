@@ -92,7 +92,13 @@ OpdockError* Schedule::run(int64_t count, int64_t grain, OpdockLoopFn body, void
   std::atomic<OpdockError*> first_error = nullptr;
   const auto run_nth_piece = [&](size_t piece, int worker) {
     const int64_t begin = order[piece] * size;
+    // A pool's threads don't inherit a mode that the kernel has set for itself.
+    const FloatMode own_mode;
+    pool_mode_.apply();
     OpdockError* error = run_piece(begin, begin + std::min(size, count - begin), worker);
+    const std::optional<Fault> fault = pool_mode_.restore("a thread of parallel_for");
+    if (fault && !has_fault_.test_and_set()) fault_ = fault;
+    own_mode.apply();
     OpdockError* none = nullptr;
     if (error != nullptr && !first_error.compare_exchange_strong(none, error)) {
       opdock_error_release(error);

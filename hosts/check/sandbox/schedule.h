@@ -12,6 +12,7 @@
 
 #include "hosts/check/call/random.h"
 #include "hosts/check/sandbox/conditions.h"
+#include "hosts/check/sandbox/float_mode.h"
 
 namespace opdock::checker {
 
@@ -32,6 +33,8 @@ class Schedule {
 
   // Whether a loop had enough items for two threads.
   bool could_split() const { return could_split_; }
+  // Set if a piece of a loop that was shared out has changed its thread's floating-point mode.
+  const std::optional<Fault>& fault() const { return fault_; }
 
  private:
   using RunPiece = std::function<void(size_t piece, int worker)>;
@@ -47,6 +50,9 @@ class Schedule {
   int concurrent_loops_;  // threads are slow to start, so only a kernel's first loops get them
   Random random_;
   bool could_split_ = false;
+  FloatMode pool_mode_;
+  std::atomic_flag has_fault_;
+  std::optional<Fault> fault_;
 };
 
 bool is_in_loop_body();

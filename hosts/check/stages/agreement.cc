@@ -1,5 +1,5 @@
-// The agreement stage: compares a kernel with the op's reference kernel, and the reference kernel
-// with the kernel for a wider dtype.
+// The agreement stage: compares a kernel with the op's Python reference and its reference kernel,
+// and the reference kernel with the kernel for a wider dtype.
 
 #include <algorithm>
 #include <cmath>
@@ -34,13 +34,18 @@ Call widened(const OpUnderTest& op, Call call, DType from, DType to) {
 }
 
 // An integer kernel can be compared with a float kernel only if nothing is divided or rounded. The
-// evidence is a call of some size whose attributes and results are all whole numbers.
+// evidence is a call of some size whose attributes and results are all whole numbers, and
+// whose inputs and results are small enough for a float.
 bool is_all_whole(const Baseline& reference) {
-  const auto is_whole = [](double value) { return value == std::trunc(value); };
+  const auto is_whole = [](double value) {
+    return value == std::trunc(value) && std::abs(value) < 0x1p24;
+  };
   bool holds = largest_size(reference.results) >= 32 && largest_size(reference.call) >= 32;
-  for_each_array(reference.results, [&](const Array& array, size_t, size_t) {
+  const auto note = [&](const Array& array, size_t, size_t) {
     holds = holds && std::ranges::all_of(array.numbers(), is_whole);
-  });
+  };
+  for_each_array(reference.call, note);
+  for_each_array(reference.results, note);
   for (size_t i = 0; i < reference.call.size(); ++i) {
     const std::string literal = literal_of(reference.op, reference.call, i);
     holds = holds && (literal.find('.') == std::string::npos || literal.ends_with(".0"));
@@ -60,7 +65,8 @@ void expect_agreement(const Baseline& baseline, const Baseline& reference, DType
   if (const auto difference = reference.compare_candidate(baseline, coarsest)) {
     const bool is_other = reference.kernel != baseline.kernel;
     baseline.fail({}, FaultKind::disagreement,
-                  is_other
+                  reference.is_python ? "it disagrees with its Python reference"
+                  : is_other
                       ? text("it disagrees with the kernel for ", reference.kernel->name)
                       : text("its result in ", coarsest, " disagrees with that in a wider dtype"),
                   *difference);
@@ -87,14 +93,34 @@ bool compare_with_wider(const Baseline& baseline, DType from, DType to) {
 
 const Kernel* find_reference(Runner& runner, const OpUnderTest& op, const Call& call) {
   const Kernel* found = nullptr;
-  const auto is_original = [&](const Kernel* kernel) {
-    return kernel != nullptr && std::string_view(kernel->info->file) == op.info->file;
+  // A kernel that takes any dtype may convert its tensors and call the op again, which would reach
+  // the very kernel under check.
+  const auto merit = [&](const Kernel* kernel) {
+    const auto is_open = [](const OpdockParam& param) {
+      return param.type == OPDOCK_VALUE_TENSOR && !DType(param.dtype);
+    };
+    return std::pair(std::string_view(kernel->info->file) == op.info->file,
+                     std::ranges::none_of(kernel->params(), is_open));
   };
   for (const Kernel* kernel : runner.fitting(op, call)) {
     if (kernel == nullptr || !kernel->is_on_cpu()) continue;
-    if (is_original(kernel) || !is_original(found)) found = kernel;
+    if (found == nullptr || merit(kernel) >= merit(found)) found = kernel;
   }
   return found;
+}
+
+void check_python_agreement(const Baseline& baseline) {
+  // A kernel may take an attribute such as 0.1 as a float, while Python gets a double.
+  const BoxedCall boxed(baseline.op, baseline.call);
+  DType coarsest;
+  for (size_t i = 0; i < baseline.call.size(); ++i) {
+    const OpdockValue& value =
+        baseline.call[i].literal.empty() ? baseline.op.arg(i).default_value : boxed.values()[i];
+    if (value.type == OPDOCK_VALUE_FLOAT && static_cast<float>(value.as.real) != value.as.real) {
+      coarsest = dtype_of<float>();
+    }
+  }
+  expect_agreement(baseline, baseline.in_python(), coarsest);
 }
 
 void check_agreement(const Baseline& baseline) {
@@ -107,12 +133,13 @@ void check_agreement(const Baseline& baseline) {
   const Kernel* reference = find_reference(baseline.runner, op, baseline.call);
   if (reference != nullptr && reference != baseline.kernel) {
     try {
-      expect_agreement(baseline,
-                       Baseline(baseline.runner, op, reference, baseline.call, baseline.seed), {});
+      const Baseline expected(baseline.runner, op, reference, baseline.call, baseline.seed);
+      expect_agreement(baseline, expected, {});
+      // After an overflow, only a wider dtype tells which results are rightly infinite.
+      if (!expected.observations.leaves_range) return;
     } catch (const Error&) {
       return;  // a kernel need not refuse all that the reference does
     }
-    return;
   }
   // Widen the dtypes of the inputs that the kernel reads. If it has no inputs, widen the outputs'
   // dtypes.

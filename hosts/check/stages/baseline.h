@@ -8,6 +8,9 @@
 
 namespace opdock::checker {
 
+// The product of two numbers above this overflows float32.
+constexpr double huge_float32 = 1e19;
+
 struct Difference {
   std::string expected;
   std::string actual;
@@ -18,14 +21,17 @@ struct Baseline {
   Baseline(Runner& runner, const OpUnderTest& op, const Kernel* kernel, const Call& call,
            uint64_t seed);
 
+  // The same call of the op's Python reference. Throws an Error if that raises one.
+  Baseline in_python() const;
+
   // Whether the call is so large that a stage should try only what smaller cases can't show.
   bool is_costly() const { return largest_size(call) > 50'000; }
 
-  Results rerun(const Call& other) const { return runner.run(op, kernel, other); }
+  Results rerun(const Call& other) const;
 
   // The first place where `other` differs from the results by more than rounding explains.
   std::optional<Difference> compare(const Results& other) const;
-  // The same for the results of another kernel, which must also be NaN wherever these are.
+  // The same for the results of another kernel, which may not overflow where these do not.
   // `coarsest` is the least precise dtype that the candidate has computed in.
   std::optional<Difference> compare_candidate(const Baseline& candidate, DType coarsest) const;
 
@@ -44,6 +50,7 @@ struct Baseline {
   uint64_t seed;
   Results results;
   Observations observations;
+  bool is_python = false;
 };
 
 // "out[1, 2] = 0.5"

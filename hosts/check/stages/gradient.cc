@@ -30,6 +30,7 @@ class Loss {
 
   bool has_slope() const { return !terms_.empty() && is_finite_; }
   double epsilon() const { return epsilon_; }
+  double largest_output() const { return largest_output_; }
   double largest_weight() const { return largest_weight_; }
 
   struct Change {
@@ -140,7 +141,9 @@ Verdict compare_with_slopes(Loss& loss, size_t arg, size_t item, int64_t index, 
     const double spread = std::abs(from_right - across) + std::abs(from_left - across);
     nearest = std::min(nearest, miss);
     // A step across a pole gives slopes that are all nonsense, however far the claim is from them.
-    if (spread > std::abs(across) / 4 + allowed + 8 * rounding) continue;
+    // A gradient may be NaN at a kink, so rounding must not be able to hide one.
+    const double hidden = std::isfinite(claim) ? 8 * rounding : 0;
+    if (spread > std::abs(across) / 4 + allowed + hidden) continue;
     if (miss > allowed + 4 * spread + 2 * rounding && mismatches++ == 0) verdict.slope = across;
   }
   // If one step size comes much nearer to the gradient, the others were too coarse or too fine.
@@ -182,11 +185,12 @@ const Kernel* backward_kernel(const Baseline& baseline, const Call& call) {
 
 class GradientCheck {
  public:
-  GradientCheck(const Baseline& forward, const Baseline& backward)
+  GradientCheck(const Baseline& forward, const Baseline& backward, bool is_extreme)
       : forward_(forward),
         backward_(backward),
         loss_(forward, backward.call),
-        random_{forward.seed} {}
+        random_{forward.seed},
+        is_extreme_(is_extreme) {}
 
   bool run() {
     for_each_array(backward_.results, [&](const Array& gradient, size_t output, size_t item) {
@@ -210,7 +214,15 @@ class GradientCheck {
     const auto [low, high] =
         declared_interval(forward_.op, forward_.call, arg).value_or(Interval{-INFINITY, INFINITY});
     const std::vector<double> claims = gradient.numbers();
-    for (const int64_t index : sample(claims, largest_size(forward_.call), random_)) {
+    if (is_extreme_ && loss_.epsilon() > 0x1p-23) return;
+    std::vector<int64_t> indices;
+    if (!is_extreme_) indices = sample(claims, largest_size(forward_.call), random_);
+    for (int64_t i = 0, found = 0; i < std::ssize(claims) && found < 3; ++i) {
+      if (std::isfinite(claims[i])) continue;
+      indices.push_back(i);
+      ++found;
+    }
+    for (const int64_t index : indices) {
       const double value = input.number(index);
       const double unit = std::min(std::max(std::abs(value), 1.0), high - low);
       if (!(unit > 0) || std::isinf(unit)) continue;
@@ -224,9 +236,11 @@ class GradientCheck {
       Results corrected = backward_.results;
       corrected[output][item] = gradient;
       corrected[output][item].set_number(index, verdict.slope);
-      const bool is_rounding = std::isfinite(claims[index]) ? !backward_.compare(corrected)
-                                                            : backward_.observations.leaves_range;
-      if (is_rounding) continue;
+      if (std::isfinite(claims[index])
+              ? !backward_.compare(corrected)
+              : may_overflow(gradient.dtype, claims[index], verdict.slope)) {
+        continue;
+      }
 
       child_state().input.assign(text(child_state().input.str(), describe_output_gradients()));
       forward_.fail(
@@ -235,6 +249,14 @@ class GradientCheck {
           {text(name, gradient.position(index), " = ", verdict.slope, ", by finite differences"),
            quote(name, gradient, index)});
     }
+  }
+
+  // Finite differences underestimate a slope that bends, so they need not reach the range's end.
+  // float16's steps are so wide that they may miss a pole altogether.
+  bool may_overflow(DType dtype, double claim, double slope) const {
+    const bool leaves_range = backward_.observations.leaves_range;
+    if (dtype == dtype_of<Float16>()) return std::isinf(claim) || leaves_range;
+    return leaves_range && std::max(std::abs(slope), loss_.largest_output()) > huge_float32;
   }
 
   std::string describe_output_gradients() const {
@@ -249,12 +271,13 @@ class GradientCheck {
   const Baseline& backward_;
   Loss loss_;
   Random random_;
+  bool is_extreme_;
   bool has_confirmed_ = false;
 };
 
 }  // namespace
 
-bool check_gradient(const Baseline& baseline) {
+bool check_gradient(const Baseline& baseline, bool is_extreme) {
   // Some inputs of a backward op are saved by its forward op. Those can't be varied apart from the
   // other inputs, so finite differences don't apply.
   const auto is_saved = [](const Argument& arg) {
@@ -276,7 +299,7 @@ bool check_gradient(const Baseline& baseline) {
   try {
     const Baseline backward(baseline.runner, *baseline.op.backward, backward_kernel(baseline, call),
                             call, baseline.seed);
-    return GradientCheck(baseline, backward).run();
+    return GradientCheck(baseline, backward, is_extreme).run();
   } catch (const Error&) {
     return false;
   }

@@ -1,6 +1,7 @@
 #include "hosts/check/stages/test_run.h"
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 #include <numeric>
 
@@ -56,6 +57,7 @@ size_t digest(const Call& call) {
 //   ran       level, kernel, case index
 //   result    key, each output's bytes
 //   gradient  level                      finite differences have confirmed an element
+//   python    level, error               the Python reference has answered, if the error is empty
 //   warning   level, kind, message
 class PassRunner {
  public:
@@ -76,6 +78,10 @@ class PassRunner {
       child_state().case_index = static_cast<int>(case_index_ = case_index);
       const Case& each = cases[case_index];
       size_ = largest_size(each.call);
+      extreme_ = each.extreme;
+      const bool is_left_out =
+          pass_ == Pass::history || test_run_.skipped.contains({chain_[0], Stage::extremes});
+      if (extreme_ != Extreme::none && is_left_out) continue;
       if (pass_ == Pass::memory) {
         if (test_run_.is_thorough || !size_limit_.is_too_slow(size_)) find_distribution(each);
       } else if (pass_ == Pass::results) {
@@ -155,10 +161,12 @@ class PassRunner {
     Call filled;
     try {
       filled = with_values(test_run_.root, call, distribution, seed);
+      if (extreme_ != Extreme::none && !make_extreme(extreme_, test_run_.root, call, filled, seed))
+        return false;
     } catch (const Error& error) {
       return refuse(0, error.what());
     }
-    runner_.start_case();
+    runner_.start_case(!lacks_values(call) && size_ > 0);
     return run_level(0, std::move(filled));
   }
 
@@ -257,7 +265,29 @@ class PassRunner {
         return;
       }
     };
-    if (pass_ == Pass::memory) {
+    const auto check_values = [&] {
+      run_stage(Stage::agreement, [&](const Baseline&) { compare_with_python(level, baseline); });
+      run_stage(Stage::agreement, check_agreement);
+    };
+    const auto check_slopes = [&](const Baseline&) {
+      if (baseline.op.backward != nullptr && check_gradient(baseline, extreme_ != Extreme::none))
+        send_once({"gradient", text(level)});
+    };
+    if (extreme_ != Extreme::none) {
+      const bool is_finite = extreme_ > Extreme::masked;
+      if (pass_ == Pass::memory) {
+        if (size_ < most_small) run_stage(Stage::memory, check_memory);
+        if (baseline.observations.has_run) send({"ran", text(level), kernel, text(case_index_)});
+      } else if (level == 0 || is_finite || extreme_ == Extreme::masked) {
+        // The code for strides, and that which merges the threads' results, may each drop a NaN.
+        if (extreme_ == Extreme::nan) {
+          run_stage(Stage::strides, check_strides);
+          run_stage(Stage::threads, [&](const Baseline&) { check_threads(baseline, 0); });
+        }
+        check_values();
+        if (is_finite && size_ < most_small) run_stage(Stage::gradient, check_slopes);
+      }
+    } else if (pass_ == Pass::memory) {
       run_stage(Stage::memory, check_memory);
       size_limit_.note(size_, runner_.observations().seconds);
       if (shape_checks_[{level, std::min<int64_t>(size_, 2)}]++ < 24)
@@ -269,19 +299,36 @@ class PassRunner {
         run_stage(Stage::history, [&](const Baseline&) { compare_with_first_pass(baseline); });
     } else if (size_ > most_varied && !test_run_.is_thorough) {
       run_stage(Stage::threads, [&](const Baseline&) { check_threads(baseline, 0); });
-      run_stage(Stage::agreement, check_agreement);
+      check_values();
     } else {
       run_stage(Stage::strides, check_strides);
       run_stage(Stage::threads,
                 [&](const Baseline&) { check_threads(baseline, test_run_.is_thorough ? 8 : 1); });
       run_stage(Stage::outputs, check_outputs);
-      run_stage(Stage::agreement, check_agreement);
-      run_stage(Stage::gradient, [&](const Baseline&) {
-        if (baseline.op.backward != nullptr && check_gradient(baseline))
-          send_once({"gradient", text(level)});
-      });
+      check_values();
+      run_stage(Stage::gradient, check_slopes);
       if (size_ < most_small) run_stage(Stage::sharding, check_sharding);
     }
+  }
+
+  void compare_with_python(size_t level, const Baseline& baseline) {
+    const OpUnderTest& op = baseline.op;
+    if (op.python_reference == nullptr || !op.is_pure() || !baseline.observations.has_run) return;
+    // A reference that loops in Python is spared the large cases.
+    const double estimate = python_seconds_per_element_ * static_cast<double>(size_);
+    if (estimate > 0.3 && !runner_.has_given_values()) return;
+    const auto start = std::chrono::steady_clock::now();
+    try {
+      check_python_agreement(baseline);
+    } catch (const Error& error) {
+      if (!sent_.insert({"python error", text(level)}).second) return;
+      return send({"python", text(level),
+                   text(error.what(), " (for ", format_call(op, baseline.call, 0), ')')});
+    }
+    send_once({"python", text(level), ""});
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    if (size_ >= most_small)
+      python_seconds_per_element_ = elapsed.count() / static_cast<double>(size_);
   }
 
   std::string key_of(const Baseline& baseline) const {
@@ -330,6 +377,8 @@ class PassRunner {
   std::map<std::pair<size_t, int64_t>, int> shape_checks_;
   size_t case_index_ = 0;
   int64_t size_ = 0;
+  Extreme extreme_ = Extreme::none;
+  double python_seconds_per_element_ = 0;
   bool is_priming_ = false;
 };
 
@@ -366,6 +415,11 @@ std::optional<Failure> TestRun::run(const std::vector<Case>& given) {
         cases[accepted.emplace_back(number(1))].distribution = distributions[number(2)];
       if (record[0] == "gradient") coverage[chain[number(1)]].has_confirmed_gradient = true;
       if (record[0] == "warning") coverage[chain[number(1)]].warnings.emplace(record[2], record[3]);
+      if (record[0] == "python") {
+        Coverage& covered = coverage[chain[number(1)]];
+        covered.has_met_python_reference |= record[2].empty();
+        if (covered.python_error.empty()) covered.python_error = record[2];
+      }
       if (record[0] == "refused" && pass == Pass::memory)
         coverage[chain[number(1)]].refusal = record[2];
       if (record[0] != "ran") continue;

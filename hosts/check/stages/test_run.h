@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "hosts/check/call/call.h"
+#include "hosts/check/cases/extremes.h"
 #include "hosts/check/cases/values.h"
 #include "hosts/check/sandbox/child_state.h"
 
@@ -20,6 +21,7 @@ struct Case {
   Call call;
   Distribution distribution = Distribution::mixed;
   bool may_change_distribution = false;  // if the op refuses this one
+  Extreme extreme = Extreme::none;
 };
 
 // The stages that are skipped for each op. An op whose Stage::memory is skipped is not run at all,
@@ -32,6 +34,8 @@ struct Coverage {
   std::set<const Kernel*> kernels;
   std::string refusal;  // the first
   bool has_confirmed_gradient = false;
+  bool has_met_python_reference = false;
+  std::string python_error;                     // the first
   std::map<std::string, std::string> warnings;  // the first of each kind
 };
 

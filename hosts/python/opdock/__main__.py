@@ -12,6 +12,7 @@ def main() -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    os.environ.setdefault("OPDOCK_PYTHON", sys.executable)  # for --reference
     os.execve(PREFIX / "bin/opdock", ["opdock", *sys.argv[1:]], program_environment())
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 
 from opdock._attributes import Path
@@ -28,10 +29,14 @@ class Finding:
     expected: str
     actual: str
     command: str
+    backtrace: str = ""
+    """Of a crash, with a line for each frame."""
 
     def __str__(self) -> str:
         details = [(field.name, getattr(self, field.name)) for field in fields(self)[3:]]
-        lines = [f"  {name:10}{value}" for name, value in details if value]
+        lines = [
+            f"  {name:10}" + text.replace("\n", "\n" + " " * 12) for name, text in details if text
+        ]
         return "\n".join([f"{self.op}: {self.fault}: {self.message}", *lines])
 
 
@@ -63,9 +68,17 @@ class CheckError(Error, AssertionError):
         self.report = report
 
 
+def _place_of(function: Callable[..., object]) -> str:
+    """FILE.py:FUNCTION, for the command that repeats a finding."""
+    if not inspect.isfunction(function):
+        return "FILE.py:FUNCTION"
+    return f"{function.__code__.co_filename}:{function.__qualname__}"
+
+
 def check(
     plugin: Path,
     *ops: str,
+    reference: Mapping[str, Callable[..., object]] | None = None,
     seed: int = 0,
     cases: Iterable[str] | str = (),
     skip: Iterable[str] | str = (),
@@ -74,8 +87,9 @@ def check(
 ) -> CheckReport:
     """Tests the ops of a plugin file, or those named, in processes of their own.
 
-    Raises CheckError if one has a fault or can't be checked. `cases` are the only calls to try,
-    such as "x=float32[2, 3], axis=1"; `skip` names stages to leave out, such as "gradient";
+    Raises CheckError if one has a fault or can't be checked. `reference` maps an op's name to a
+    function that computes its outputs from NumPy arrays and attributes. `cases` are the only calls
+    to try, such as "x=float32[2, 3], axis=1"; `skip` names stages to leave out, such as "gradient";
     `plugins` are files or directories with other ops that it needs; and `timeout` is the seconds
     after which one call hangs.
     """
@@ -86,9 +100,18 @@ def check(
     for flag, given in (("--case", cases), ("--skip", skip), ("--plugin", plugins)):
         for value in [given] if isinstance(given, str | bytes | os.PathLike) else given:
             command += [flag, os.fsdecode(value)]
+    for op, function in (reference or {}).items():
+        if not callable(function):
+            raise Error(f"the reference for {op} must be a function, not {function!r}")
+        command += ["--reference", f"{op}={_place_of(function)}"]
     command += ["--", os.fsdecode(plugin), *ops]
 
-    done = subprocess.run(command, capture_output=True, env=program_environment(), check=False)
+    if reference:
+        from opdock._reference import run_with_references
+
+        done = run_with_references(command, reference, program_environment(), subprocess.PIPE)
+    else:
+        done = subprocess.run(command, capture_output=True, env=program_environment(), check=False)
     if not done.stdout:
         raise Error(done.stderr.decode(errors="replace").strip().removeprefix("opdock: "), "failed")
     result = json.loads(done.stdout)

@@ -1,5 +1,5 @@
 opdock_add_plugin(faulty SOURCES
-  faulty/device.cc faulty/faulty.cc faulty/gradients.cc faulty/vectors.cc)
+  faulty/device.cc faulty/faulty.cc faulty/gradients.cc faulty/values.cc faulty/vectors.cc)
 opdock_add_plugin(tricky SOURCES tricky.cc)
 opdock_add_plugin(conditional SOURCES conditional.cc)
 target_compile_options(conditional PRIVATE -O0)

@@ -1,8 +1,10 @@
 """`opdock check` on plugins with known faults, and on correct ones."""
 
 import json
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 
 import numpy as np
@@ -14,11 +16,6 @@ import opdock
 @pytest.fixture(scope="session")
 def faulty(stage):
     return stage.parent / "tests/hosts/check/faulty.so"
-
-
-@pytest.fixture(scope="session")
-def tricky(faulty):
-    return faulty.with_name("tricky.so")
 
 
 @pytest.fixture(scope="session")
@@ -86,7 +83,14 @@ def test_a_wrong_gradient_names_its_input_and_both_values(findings):
 
 @pytest.mark.parametrize(
     "op",
-    ["fails_in_one_mode", "keeps_its_first_size", "forgets_an_attribute", "races_on_each_item"],
+    [
+        "fails_in_one_mode",
+        "keeps_its_first_size",
+        "forgets_an_attribute",
+        "races_on_each_item",
+        "stumbles_on_a_mask",
+        "loses_a_tail_past_1024",
+    ],
 )
 def test_a_findings_command_repeats_it(check, findings, op):
     finding = finding_of(findings, op)
@@ -118,6 +122,55 @@ def test_the_users_files_are_the_input(check, faulty, tmp_path):
     assert check(faulty, "skips_zeros", "x=good.npy", cwd=tmp_path)["ops"][0]["cases"] == 1
     (finding,) = check(faulty, "skips_zeros", "x=bad.npy", cwd=tmp_path, status=1)["findings"]
     assert finding["input"] == "x=float32[2] {1, 0}"
+
+
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("drops_nan", "x=float32[1, 2] {NAN, 1}"),
+        ("keeps_the_max", "x=float32[1, 2] {100, 100}"),
+        ("stumbles_on_a_mask", "x=float32[1, 2] {-INFINITY, 1}"),
+        ("never_overflows", "x=float32[1, 2] {1, 100}"),
+        ("poses_as_gelu", "x=float32[1, 2] {2, -1e30}"),
+        ("overflows_on_the_way", "x=float32[1] {100}"),
+        ("goes_through_double", "x=int64[1] {9007199254740993}"),
+    ],
+)
+def test_a_failing_input_fails_when_it_is_given(check, faulty, op, case):
+    (finding,) = check(faulty, op, "--case", case, status=1)["findings"]
+    assert finding["fault"] == "disagreement"
+
+
+def test_extreme_values_can_be_left_out(check, faulty, findings):
+    assert "declare their `range`" in finding_of(findings, "drops_nan")["message"]
+    assert check(faulty, "drops_nan", "--skip", "extremes")["status"] == "passed"
+
+
+CRASHES = """#include <opdock/plugin.h>
+[[gnu::noinline]] float read_at(const float* x, int64_t i) { return x[i]; }
+void f(opdock::Context&, opdock::In<float> x, opdock::Out<float> out) {
+  for (int64_t i = 0; i < x.numel(); ++i) out.data()[i] = read_at(x.data(), i + 1);
+}
+OPDOCK_PLUGIN(demo, "1.0.0", p) { p.op("f(Tensor x) -> Tensor(out)").rule("n -> n").kernel(f); }
+"""
+
+
+def test_a_crash_has_a_backtrace_with_files_and_lines(check, root, tmp_path):
+    (tmp_path / "demo.cc").write_text(CRASHES)
+    flags = ["-std=c++17", "-g", "-shared", "-fPIC", f"-I{root}/sdk/include"]
+    subprocess.run(["c++", *flags, "demo.cc", "-o", "demo.so"], cwd=tmp_path, check=True)
+    (finding,) = check(tmp_path / "demo.so", status=1)["findings"]
+    inner, outer, *_ = finding["backtrace"].splitlines()
+    assert re.match(r"read_at at .*demo\.cc:2\b", inner)
+    assert re.match(r"f at .*demo\.cc:4\b", outer)
+
+
+def test_without_a_fork_a_crash_is_the_programs_own(check, cli, faulty):
+    arguments = [faulty, "aborts_at_seventeen", "--no-fork", "--case"]
+    cli("check", *arguments, "x=float32[17]", status=-signal.SIGABRT)
+    assert check(*arguments, "x=float32[16]")["status"] == "passed"
+    (finding,) = check(faulty, "skips_the_last", "--no-fork", status=1)["findings"]
+    assert finding["fault"] == "unwritten-output"
 
 
 def test_a_stage_can_be_skipped(check, cli, faulty):

@@ -51,8 +51,13 @@ struct Gelu {
   }
 };
 struct Cancelling {
-  static auto value(auto x) { return std::log(1 + std::exp(2 * x)) / 2 - x; }
-  static auto slope(auto x) { return std::exp(2 * x) / (1 + std::exp(2 * x)) - 1; }
+  static auto value(auto x) { return (x > 40 ? x : std::log(1 + std::exp(2 * x)) / 2) - x; }
+  static auto slope(auto x) { return 1 / (1 + std::exp(-2 * x)) - 1; }
+};
+// In float16 its gradient overflows, and its value does not.
+struct Wave {
+  static float value(float x) { return 30000 * std::sin(4 * x); }
+  static float slope(float x) { return 120000 * std::cos(4 * x); }
 };
 struct TanhInFloat {
   static float value(float x) { return std::tanh(x); }
@@ -83,18 +88,18 @@ void add_function(opdock::PluginBuilder& p, const std::string& name) {
 
 template <class T>
 void sum_by_worker(Context& ctx, In<T> x, Out<T> out) {
-  std::vector<T> sums(ctx.thread_count());
+  std::vector<double> sums(ctx.thread_count());
   ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end, int worker) {
     for (int64_t i = begin; i < end; ++i) sums[worker] += x.data()[i];
   });
-  *out.data() = std::accumulate(sums.begin(), sums.end(), T{});
+  *out.data() = std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 void sum_under_a_lock(Context& ctx, In<float> x, Out<float> out) {
   std::mutex mutex;
   *out.data() = 0;
   ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end) {
-    const float part = std::accumulate(x.data() + begin, x.data() + end, 0.0F);
+    const float part = std::accumulate(x.data() + begin, x.data() + end, 0.0);
     const std::scoped_lock lock(mutex);
     *out.data() += part;
   });
@@ -103,7 +108,7 @@ void sum_under_a_lock(Context& ctx, In<float> x, Out<float> out) {
 void sum_atomically(Context& ctx, In<float> x, Out<float> out) {
   std::atomic<float> total = 0;
   ctx.parallel_for(x.numel(), [&](int64_t begin, int64_t end) {
-    total += std::accumulate(x.data() + begin, x.data() + end, 0.0F);
+    total += std::accumulate(x.data() + begin, x.data() + end, 0.0);
   });
   *out.data() = total;
 }
@@ -137,7 +142,21 @@ template <class T>
 void histogram(Context& /*ctx*/, In<T> x, Out<T> out) {
   std::fill_n(out.data(), 10, 0);
   for (int64_t i = 0; i < x.numel(); ++i) {
+    if (std::isnan(x.data()[i])) continue;
     ++out.data()[static_cast<int>(std::clamp<T>((x.data()[i] + 1) * 5, 0, 9))];
+  }
+}
+
+// A float32 total is good enough for a row's own use.
+template <class T>
+void softmax(Context& /*ctx*/, In<T> x, Out<T> out) {
+  const int64_t width = x.dim(1);
+  for (int64_t start = 0; start < x.numel(); start += width) {
+    const T* row = x.data() + start;
+    const T top = *std::max_element(row, row + width);
+    T total = 0;
+    for (int64_t i = 0; i < width; ++i) total += std::exp(row[i] - top);
+    for (int64_t i = 0; i < width; ++i) out.data()[start + i] = std::exp(row[i] - top) / total;
   }
 }
 
@@ -231,6 +250,7 @@ OPDOCK_PLUGIN(tricky, "1.0.0", p) {
   add_function<Logarithm, float, double>(p, "log");
   add_function<Ripple, float>(p, "ripple");
   add_function<Gelu, float, double>(p, "gelu");
+  add_function<Wave, opdock::Float16, float>(p, "wave");
   add_function<TanhInFloat, double>(p, "tanh_in_float");
 
   p.op("sum(Tensor x) -> Tensor(out)")
@@ -256,6 +276,10 @@ OPDOCK_PLUGIN(tricky, "1.0.0", p) {
       .rule("n -> 10; sum n")
       .kernel(histogram<float>)
       .kernel(histogram<double>);
+  p.op("softmax(Tensor x) -> Tensor(out)")
+      .rule("n !c -> n c")
+      .kernel(softmax<float>)
+      .kernel(softmax<double>);
   p.op("standardize_pairs(Tensor x) -> Tensor(out)")
       .rule("n 2 -> n 2")
       .kernel(standardize_pairs<float>)

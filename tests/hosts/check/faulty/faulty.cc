@@ -183,6 +183,7 @@ void add_other_ops(opdock::PluginBuilder& p) {
 
 OPDOCK_PLUGIN(faulty, "1.0.0", p) {
   faulty::add_vector_ops(p);
+  faulty::add_value_ops(p);
   faulty::add_gradient_ops(p);
   faulty::add_device_ops(p);
   faulty::add_other_ops(p);

@@ -14,6 +14,7 @@ using opdock::In;
 using opdock::Out;
 
 void add_vector_ops(opdock::PluginBuilder& p);
+void add_value_ops(opdock::PluginBuilder& p);
 void add_gradient_ops(opdock::PluginBuilder& p);
 void add_device_ops(opdock::PluginBuilder& p);
 

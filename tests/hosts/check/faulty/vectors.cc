@@ -1,4 +1,8 @@
 // Faults of memory, state and threads, in ops that make a vector from one of the same size.
+#include <fpu_control.h>
+#include <xmmintrin.h>
+
+#include <cfenv>
 #include <chrono>
 #include <cstdlib>
 #include <numeric>
@@ -173,6 +177,22 @@ const VectorOp vector_ops[] = {
      [](Job j) {
        j.ctx.parallel_for(
            j.n, [&](int64_t begin, int64_t end) { j.ctx.scratch<float>(1), j.twice(begin, end); });
+     }},
+    {"flushes_subnormals", "changed-float-mode",
+     [](Job j) { _mm_setcsr(_mm_getcsr() | _MM_FLUSH_ZERO_ON), j.twice(); }},
+    {"lowers_the_x87_precision", "changed-float-mode",
+     [](Job j) {
+       const fpu_control_t word = _FPU_DEFAULT & ~_FPU_EXTENDED;
+       _FPU_SETCW(word);
+       j.twice();
+     }},
+    {"restores_only_its_own_thread", "changed-float-mode",
+     [](Job j) {
+       std::fesetround(FE_UPWARD);
+       j.ctx.parallel_for(j.n, [&](int64_t begin, int64_t end) {
+         std::fesetround(FE_UPWARD), j.twice(begin, end);
+       });
+       std::fesetround(FE_TONEAREST);
      }},
     {"hangs_if_odd", "hang",
      [](Job j) {
