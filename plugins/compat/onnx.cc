@@ -87,7 +87,8 @@ KernelSignature cast(Node node) {
       "bool",    "float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"};
   require_opset(node, 6);
   const auto code = node.attr<int64_t>("to");
-  const DType dtype = code >= 1 && code <= std::ssize(names) ? dtype_named(names[code - 1]) : DType();
+  const DType dtype =
+      code >= 1 && code <= std::ssize(names) ? dtype_named(names[code - 1]) : DType();
   require(static_cast<bool>(dtype), "opdock has no dtype for the TensorProto.DataType ", code);
   return {"cast", {inputs}, {constant(dtype)}, {outputs}};
 }

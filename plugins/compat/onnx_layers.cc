@@ -53,13 +53,16 @@ KernelSignature gemm(Node node) {
   const int64_t columns = b ? (*b)[transposes_b ? 0 : 1] : OPDOCK_DIM_UNKNOWN;
   const bool adds_bias =
       !has_c || (columns >= 0 && dims_of(node, 2) == Ints{columns} && node.attr("beta", 1.0) == 1);
-  if (adds_bias && !transposes_a && node.attr("alpha", 1.0) == 1 && dtype_of_data(node).is_float()) {
-    return {"fused_linear", {input(0), input(1), input(2)}, {{}, constant(transposes_b)}, {outputs}};
+  if (adds_bias && !transposes_a && node.attr("alpha", 1.0) == 1 &&
+      dtype_of_data(node).is_float()) {
+    return {
+        "fused_linear", {input(0), input(1), input(2)}, {{}, constant(transposes_b)}, {outputs}};
   }
-  KernelSignature general{"compat.scaled_matmul",
-                          {input(0), input(1)},
-                          {constant(transposes_a), constant(transposes_b), coefficient(node, "alpha")},
-                          {outputs}};
+  KernelSignature general{
+      "compat.scaled_matmul",
+      {input(0), input(1)},
+      {constant(transposes_a), constant(transposes_b), coefficient(node, "alpha")},
+      {outputs}};
   if (!has_c) return general;
   general.name = "compat.gemm";
   general.inputs.push_back(input(2));
@@ -114,8 +117,8 @@ int64_t check_normalization(Node node) {
   const Dims dims = dims_of(node, 0);
   for (size_t i = 1; dims && i < node.input_size(inputs); ++i) {
     const Dims weight = node.has_input(inputs, i) ? dims_of(node, i) : Dims();
-    require(!weight || std::ssize(*weight) ==
-                           std::ssize(*dims) - normalize_axis(axis, std::ssize(*dims)),
+    require(!weight ||
+                std::ssize(*weight) == std::ssize(*dims) - normalize_axis(axis, std::ssize(*dims)),
             "a weight that is broadcast is not mapped");
   }
   return axis;

@@ -17,7 +17,9 @@ inline ArgumentSource input(int64_t index) { return {inputs, index}; }
 inline Dims dims_of(Node node, size_t index) { return node.required_input(inputs, index).dims(); }
 inline DType dtype_of_data(Node node) { return node.required_input(inputs).dtype(); }
 
-inline bool is_before(Node node, int64_t opset) { return node.version() != 0 && node.version() < opset; }
+inline bool is_before(Node node, int64_t opset) {
+  return node.version() != 0 && node.version() < opset;
+}
 
 inline void require_opset(Node node, int64_t first) {
   if (!is_before(node, first)) return;

@@ -61,7 +61,9 @@ def first_run(peer, case):
     seconds = time.perf_counter() - start
     call()
     call()
-    return seconds, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+    return seconds, int(
+        re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    ) / 1e3
 
 
 def print_rows(titles, rows):
@@ -92,7 +94,9 @@ def print_first_runs(results, folder):
                 stored.unlink()
             runs = [in_new_process(first_run, p, result.case) for p in (ALONE[peer], peer, peer)]
             times = [f"{seconds * 1e3:.0f} ms" for seconds, _ in runs]
-            rows.append([f"{result.case.name}: {peer}", *times, *(f"{mb:.0f} MB" for _, mb in runs)])
+            rows.append(
+                [f"{result.case.name}: {peer}", *times, *(f"{mb:.0f} MB" for _, mb in runs)]
+            )
     starts = ["alone", "first start", "second start"]
     titles = [f"{figure}, {start}" for figure in ("First call", "Peak memory") for start in starts]
     print_rows(["Case", *titles], rows)

@@ -31,7 +31,7 @@ FORMULAS = [
     ("elu", (0.25, True), 1, lambda x: 2 * functional.elu(x, 0.25)),
     ("mish", (), 1, lambda x: 2 * functional.mish(x)),
     ("mish", (-0.5,), 1, lambda x: -0.5 * functional.mish(x)),
-    ("root_plus", (), 2, lambda a, b: a.relu().sqrt() + b),
+    ("root_plus", (), 2, lambda a, b: a.maximum(a.new_zeros(())).sqrt() + b),
     ("medley", (), 3, medley),
 ]
 each_formula = pytest.mark.parametrize(("name", "attributes", "count", "reference"), FORMULAS)
@@ -224,7 +224,8 @@ void pick(Context&, StridedIn<float> x, In<float> same, int row, int place, Out<
   out[2] = x[place];
 }
 OPDOCK_PLUGIN(indexing, "1.0.0", p) {
-  p.op("pick(Tensor x, Tensor same, int row, int place) -> Tensor(out)").rule("*, * -> 3").kernel(pick);
+  p.op("pick(Tensor x, Tensor same, int row, int place) -> Tensor(out)")
+      .rule("*, * -> 3").kernel(pick);
 }
 """
 

@@ -19,8 +19,8 @@ bool is_varied(const OpdockTensor& tensor);
 struct Comparison {
   bool agrees = true;
   // Of a pair that does not agree:
-  double largest_difference = 0;  // infinite unless both are finite floats
-  std::string example;            // "1.02 where the engine has 1"
+  double largest_difference = 0;    // infinite unless both are finite floats
+  std::string example;              // "1.02 where the engine has 1"
   bool is_engine_infinite = false;  // or NaN, in that example
 };
 

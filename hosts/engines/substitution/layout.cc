@@ -9,9 +9,8 @@ std::optional<AxisOrder> axis_order_of(const OpdockTensor& tensor) {
   AxisOrder order(tensor.rank);
   std::iota(order.rbegin(), order.rend(), 0);
   // An axis of size 1 has the same stride as the next one out, and so goes before it.
-  std::ranges::stable_sort(order, {}, [&](int axis) {
-    return std::pair(tensor.strides[axis], tensor.shape[axis] > 1);
-  });
+  std::ranges::stable_sort(
+      order, {}, [&](int axis) { return std::pair(tensor.strides[axis], tensor.shape[axis] > 1); });
   const std::vector<int64_t> strides = strides_in(order, {tensor.shape, order.size()});
   if (!std::equal(strides.begin(), strides.end(), tensor.strides)) return std::nullopt;
   return order;

@@ -73,11 +73,11 @@ std::string Report::to_json(const std::string& title, std::vector<UnmappedOp> un
     if (outcome.reason.empty()) {
       served.push_back({outcome.op, text(calls), duration(gained), outcome.plugin, outcome.kernel});
     } else {
-      left.push_back(
-          {outcome.op, nodes > 0 ? text(nodes, nodes > 1 ? " nodes" : " node") : text(calls),
-           outcome.kernel.empty()
-               ? outcome.reason
-               : text(outcome.kernel, " from ", outcome.plugin, ": ", outcome.reason)});
+      left.push_back({outcome.op,
+                      nodes > 0 ? text(nodes, nodes > 1 ? " nodes" : " node") : text(calls),
+                      outcome.kernel.empty()
+                          ? outcome.reason
+                          : text(outcome.kernel, " from ", outcome.plugin, ": ", outcome.reason)});
     }
   }
 
@@ -88,17 +88,18 @@ std::string Report::to_json(const std::string& title, std::vector<UnmappedOp> un
   json::array unmapped_rows;
   for (const auto& [op, count, seconds] : unmapped) {
     unmapped_rows.push_back({{"op", op}, {"count", count}, {"seconds", seconds}});
-    if (missing.size() <= most_unmapped_shown) missing.push_back({op, text(count), duration(seconds)});
+    if (missing.size() <= most_unmapped_shown)
+      missing.push_back({op, text(count), duration(seconds)});
   }
 
-  const std::string summary =
-      trials == 0 ? "No kernel had to be verified."
-                  : text("Verifying and timing took ", duration(trial_seconds), " in ", trials,
-                         trials > 1 ? " calls." : " call.");
-  const std::string report =
-      text(title, '\n', served.size() == 1 ? "\nNo call was served.\n" : to_text(served, 3),
-           to_text(left, 2), to_text(missing, 3), '\n', summary,
-           "\nA match with the engine is evidence, not proof; `opdock check` tests a plugin further.");
+  const std::string summary = trials == 0
+                                  ? "No kernel had to be verified."
+                                  : text("Verifying and timing took ", duration(trial_seconds),
+                                         " in ", trials, trials > 1 ? " calls." : " call.");
+  const std::string report = text(
+      title, '\n', served.size() == 1 ? "\nNo call was served.\n" : to_text(served, 3),
+      to_text(left, 2), to_text(missing, 3), '\n', summary,
+      "\nA match with the engine is evidence, not proof; `opdock check` tests a plugin further.");
   return json::serialize(json::object{
       {"text", report}, {"rows", std::move(rows)}, {"unmapped", std::move(unmapped_rows)}});
 }

@@ -294,7 +294,8 @@ Source Substitution::try_kernel(const Site& site, Entry& entry, EngineCall& call
   }
   if (trial.decision) follow_decision(site, entry);
   if (entry.state == Entry::State::undecided) {
-    entry.why_undecided = trial.decision ? "plugins changed while it was verified" : trial.why_undecided;
+    entry.why_undecided =
+        trial.decision ? "plugins changed while it was verified" : trial.why_undecided;
     count_left(site, entry, entry.why_undecided);
     return trial.has_run_engine ? Source::engine : Source::none;
   }

@@ -104,7 +104,8 @@ StepPointer try_onednn(const Contraction& step, StepTypes types, int threads) {
   if (!a || !b || (a->transposition == 'T' && a->leading > 1024)) return nullptr;
   // With AVX-512, the packed kernel transposes the weight of a linear layer faster.
   const bool has_wide_vectors = vector_of(types.a).size == 64;
-  if (has_wide_vectors && b->transposition == 'T' && batch.empty() && m.size <= 1024) return nullptr;
+  if (has_wide_vectors && b->transposition == 'T' && batch.empty() && m.size <= 1024)
+    return nullptr;
   return std::make_unique<OnednnProduct>(*product, *a, *b, types, threads);
 }
 

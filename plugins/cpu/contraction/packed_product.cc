@@ -213,10 +213,11 @@ class PackedProduct : public FusingStep {
     if (!is_balanced(batch_.count() * divide_up(n, width)) && (is_deep ? 2 * n >= m : n >= m)) {
       width = divide_up(n, round_up(divide_up(n, width), threads_));
     }
-    n_ = Tiling(axes.n, {.volume = width,
-                         .granule = (is_plain && n >= 16 * vector_.lanes() ? 4 : 2) * vector_.lanes(),
-                         .b = double(size_of(axes.k)),
-                         .c = double(m)});
+    n_ = Tiling(axes.n,
+                {.volume = width,
+                 .granule = (is_plain && n >= 16 * vector_.lanes() ? 4 : 2) * vector_.lanes(),
+                 .b = double(size_of(axes.k)),
+                 .c = double(m)});
 
     for (const Axis& axis : axes.batch) {
       const auto is_outside = [&](const Axis& column) {

@@ -55,8 +55,8 @@ class FormulaOps {
     op(2)
         .doc(text("The gradient of ", backward, '.').c_str())
         .optional(each("grad_", "_grad").c_str());
-    op(2).set("forward", text(backward, '(', tensors, ", Tensor grad_", output_, ") -> ",
-                              each("Tensor(grad_", ")"))
+    op(2).set("forward", text(backward, '(', tensors, ", Tensor grad_", output_, attributes_,
+                              ") -> ", each("Tensor(grad_", ")"))
                              .c_str());
   }
 

@@ -29,8 +29,14 @@ def node_tests():
     for path in sorted({*folders, *DATA.glob("pytorch-*/*/model.onnx")}):
         model = onnx.load(path)
         types = {x.type.tensor_type.elem_type for x in [*model.graph.input, *model.graph.output]}
-        has_dtypes = max(types) <= onnx.TensorProto.BFLOAT16 and onnx.TensorProto.STRING not in types
-        if has_dtypes and len(model.graph.node) == 1 and model.graph.node[0].op_type.lower() in TYPES:
+        has_dtypes = (
+            max(types) <= onnx.TensorProto.BFLOAT16 and onnx.TensorProto.STRING not in types
+        )
+        if (
+            has_dtypes
+            and len(model.graph.node) == 1
+            and model.graph.node[0].op_type.lower() in TYPES
+        ):
             yield pytest.param(model, path.parent / "test_data_set_0", id=path.parent.name)
 
 

@@ -94,7 +94,8 @@ class ClaimedNode::Call final : public substitution::EngineCall {
       if (pattern_.inputs[i].value == nullptr) continue;
       if (!inputs_[i].fill(api_, input(node_.input_places_[i]), pattern_.inputs[i])) return false;
       OpdockTensor& tensor = inputs_[i].tensor;
-      if (const Tensor& constant = node_.constants_[i]; constant && constant.raw()->data == tensor.data) {
+      if (const Tensor& constant = node_.constants_[i];
+          constant && constant.raw()->data == tensor.data) {
         tensor.flags = constant.raw()->flags;
         tensor.owner = constant.raw()->owner;
       }
@@ -110,7 +111,8 @@ class ClaimedNode::Call final : public substitution::EngineCall {
     const auto start = std::chrono::steady_clock::now();
     if (session_ == nullptr) session_ = node_.kept_sessions_[uses_threads() ? 1 : 0].load();
     if (session_ == nullptr || !session_->takes(feeds)) {
-      session_ = node_.shared_->sessions.find(*node_.graph_, pattern_, feeds, uses_threads() ? threads : 1);
+      session_ = node_.shared_->sessions.find(*node_.graph_, pattern_, feeds,
+                                              uses_threads() ? threads : 1);
     }
     double seconds = 0;
     const auto run = [&] {
@@ -158,7 +160,8 @@ class ClaimedNode::Call final : public substitution::EngineCall {
       whole.fill(api_, (value++)->get(), {pattern_.outputs[i].value});
       const TensorView result(&whole.tensor);
       void* data = output(i, result.shape());
-      if (result.numel() > 0) std::memcpy(data, whole.tensor.data, result.numel() * result.dtype().size());
+      if (result.numel() > 0)
+        std::memcpy(data, whole.tensor.data, result.numel() * result.dtype().size());
     }
   }
 
@@ -219,7 +222,8 @@ ClaimedNode::ClaimedNode(std::shared_ptr<Shared> shared, std::shared_ptr<const G
   const Api& api = shared_->api;
   const auto inputs = list_of(api, fused, api->Node_GetNumInputs, api->Node_GetInputs);
   const auto outputs = list_of(api, fused, api->Node_GetNumOutputs, api->Node_GetOutputs);
-  for (const Operand& each : pattern_.inputs) input_places_.push_back(place_of(api, inputs, each.value));
+  for (const Operand& each : pattern_.inputs)
+    input_places_.push_back(place_of(api, inputs, each.value));
   for (const Operand& each : pattern_.outputs) {
     output_places_.push_back(place_of(api, outputs, each.value));
   }

@@ -14,8 +14,8 @@ namespace {
 // a MatMul. They do so little work that such a fusion is worth more than a faster kernel.
 bool is_often_fused(std::string_view type) {
   static const std::set<std::string_view> types{
-      "Add",     "Sub",  "Mul",    "Div",   "Relu",      "Cast",      "Concat",    "Gather", "Greater",
-      "Less",    "Split", "Tile",  "Transpose", "ReduceMax", "ReduceMean", "ReduceSum"};
+      "Add",     "Sub",  "Mul",   "Div",  "Relu",      "Cast",      "Concat",     "Gather",
+      "Greater", "Less", "Split", "Tile", "Transpose", "ReduceMax", "ReduceMean", "ReduceSum"};
   return types.contains(type);
 }
 
@@ -48,7 +48,8 @@ struct Description : OpdockTensor {
     dtype = operand.value->dtype;
     const auto axes = operand.axes_for(operand.value->rank());
     if (!axes) return;
-    for (const int64_t axis : *axes) sizes.push_back(std::max<int64_t>((*operand.value->dims)[axis], -1));
+    for (const int64_t axis : *axes)
+      sizes.push_back(std::max<int64_t>((*operand.value->dims)[axis], -1));
     rank = static_cast<int32_t>(sizes.size());
     shape = sizes.data();
     if (!operand.value->bytes.empty() && rank <= 1) {
@@ -120,7 +121,8 @@ class Chooser {
   const MappedOp& describe(const std::string& name) {
     if (const auto found = ops_.find(name); found != ops_.end()) return found->second;
     const Op::Info info = graph::find_op(runtime_, name).describe();
-    MappedOp op{.is_view = info->output_count > 0 && (info->outputs[0]->flags & OPDOCK_ARG_VIEW) != 0};
+    MappedOp op{.is_view =
+                    info->output_count > 0 && (info->outputs[0]->flags & OPDOCK_ARG_VIEW) != 0};
     for (const OpdockKernelInfo* kernel : std::span(info->kernels, info->kernel_count)) {
       if (kernel->device_type != OPDOCK_DEVICE_CPU || *kernel->missing_cpu != 0) continue;
       op.plugin = kernel->plugin;
@@ -220,7 +222,8 @@ class Chooser {
         if (is_small(node)) give_back(node, "it does too little work to gain");
       }
     }
-    for (size_t count = SIZE_MAX; std::exchange(count, claims_.left.size()) != claims_.left.size();) {
+    for (size_t count = SIZE_MAX;
+         std::exchange(count, claims_.left.size()) != claims_.left.size();) {
       for (GraphNode* node : fusable_) {
         bool is_amid_ours = true;
         for_each_neighbour({.members = {node}}, [&](const GraphNode& other) {

@@ -20,7 +20,8 @@ constexpr int64_t most_elements_compared = 16;
 constexpr int64_t most_threads = 128;
 
 bool is_built_in(const GraphValue& value, bool holds_matrices) {
-  return value.is_constant && ((holds_matrices && value.rank() >= 2) || value.numel() <= most_elements_compared);
+  return value.is_constant &&
+         ((holds_matrices && value.rank() >= 2) || value.numel() <= most_elements_compared);
 }
 
 Span<const int64_t> shape_of(const Api& api, const OrtValue* value) {
@@ -79,14 +80,15 @@ class ModelBuilder {
     void* data = const_cast<void*>(ask(api_, api_->GetTensorData, held));
     OrtValue* made = nullptr;
     if (size >= least_bytes_in_place) {
-      api_.check(api_->CreateTensorWithDataAsOrtValue(ask(api_, api_->GetTensorMemoryInfo, held), data,
-                                                      size, shape.data(), shape.size(), value.type,
-                                                      &made));
+      api_.check(api_->CreateTensorWithDataAsOrtValue(ask(api_, api_->GetTensorMemoryInfo, held),
+                                                      data, size, shape.data(), shape.size(),
+                                                      value.type, &made));
     } else {
       OrtAllocator* allocator = nullptr;
       void* copy = nullptr;
       api_.check(api_->GetAllocatorWithDefaultOptions(&allocator));
-      api_.check(api_->CreateTensorAsOrtValue(allocator, shape.data(), shape.size(), value.type, &made));
+      api_.check(
+          api_->CreateTensorAsOrtValue(allocator, shape.data(), shape.size(), value.type, &made));
       api_.check(api_->GetTensorMutableData(made, &copy));
       if (size > 0) std::memcpy(copy, data, size);
     }
@@ -114,7 +116,8 @@ class ModelBuilder {
 
   Owned<OrtModel> finish(const Graph& source, std::vector<OrtValueInfo*> inputs,
                          std::vector<OrtValueInfo*> outputs) {
-    if (!inputs.empty()) api_.check(editor_.SetGraphInputs(graph_.get(), inputs.data(), inputs.size()));
+    if (!inputs.empty())
+      api_.check(editor_.SetGraphInputs(graph_.get(), inputs.data(), inputs.size()));
     api_.check(editor_.SetGraphOutputs(graph_.get(), outputs.data(), outputs.size()));
     std::vector<const char*> domains;
     std::vector<int> versions;
@@ -135,7 +138,8 @@ class ModelBuilder {
   OrtOpAttr* make_attribute(const char* name, const graph::Attribute& value) const {
     OrtOpAttr* made = nullptr;
     const auto make = [&](const void* data, size_t size, OrtOpAttrType type) {
-      api_.check(api_->CreateOpAttr(name, size > 0 ? data : "", static_cast<int>(size), type, &made));
+      api_.check(
+          api_->CreateOpAttr(name, size > 0 ? data : "", static_cast<int>(size), type, &made));
     };
     if (const auto* integer = std::get_if<int64_t>(&value)) make(integer, 1, ORT_OP_ATTR_INT);
     if (const auto* real = std::get_if<double>(&value)) {
@@ -176,7 +180,7 @@ void on_pool(const Api& api, OrtKernelContext* context, size_t count, Task task)
 
 EngineSession::EngineSession(const Api& api, const OrtEnv* env, const Graph& graph,
                              const Pattern& pattern, const Feeds& feeds, int32_t threads,
- bool holds_matrices)
+                             bool holds_matrices)
     : api_(api), session_(nullptr, api->ReleaseSession) {
   ModelBuilder builder(api);
   for (const GraphNode* member : pattern.members) builder.add_node(*member);
@@ -214,7 +218,8 @@ EngineSession::EngineSession(const Api& api, const OrtEnv* env, const Graph& gra
   session_.reset(session);
 }
 
-std::string EngineSession::key_of(const Api& api, const Pattern& pattern, const Feeds& feeds, bool holds_matrices) {
+std::string EngineSession::key_of(const Api& api, const Pattern& pattern, const Feeds& feeds,
+                                  bool holds_matrices) {
   Names names;
   std::string key;
   for (const GraphNode* member : pattern.members) {
@@ -285,7 +290,8 @@ int32_t EngineSessions::threads(OrtKernelContext* context) {
   return threads_ = static_cast<int32_t>(seen.size());
 }
 
-std::shared_ptr<const EngineSession> EngineSessions::find(const Graph& graph, const Pattern& pattern,
+std::shared_ptr<const EngineSession> EngineSessions::find(const Graph& graph,
+                                                          const Pattern& pattern,
                                                           const Feeds& feeds, int32_t threads) {
   const auto key = [&](bool holds_matrices) {
     return text(threads, ' ', EngineSession::key_of(api_, pattern, feeds, holds_matrices));

@@ -14,7 +14,8 @@ using Feeds = std::vector<std::pair<const GraphValue*, const OrtValue*>>;
 
 class EngineSession {
  public:
-  // With `holds_matrices` it packs constant ones or reads them where they lie, so the model's session must outlive it.
+  // With `holds_matrices` it packs constant ones or reads them where they lie, so the model's
+  // session must outlive it.
   EngineSession(const Api& api, const OrtEnv* env, const Graph& graph, const Pattern& pattern,
                 const Feeds& feeds, int32_t threads, bool holds_matrices);
 
@@ -29,7 +30,7 @@ class EngineSession {
 
  private:
   Api api_;
-  std::vector<size_t> fed_;  // indices into the feeds
+  std::vector<size_t> fed_;    // indices into the feeds
   std::vector<size_t> ranks_;  // of those
   std::vector<std::string> input_names_;
   std::vector<std::string> output_names_;

@@ -21,7 +21,8 @@ GraphNode* producer(const GraphValue* value, std::string_view type) {
 // The producer, if nothing else reads the value.
 GraphNode* private_producer(const GraphValue* value, std::string_view type) {
   GraphNode* node = producer(value, type);
-  return node != nullptr && value->consumers.size() == 1 && !value->is_graph_output ? node : nullptr;
+  return node != nullptr && value->consumers.size() == 1 && !value->is_graph_output ? node
+                                                                                    : nullptr;
 }
 
 GraphNode* consumer(const GraphValue* value, std::string_view type) {
@@ -148,7 +149,8 @@ std::vector<Pattern> activation(GraphNode& node) {
   for (const GraphValue* x : node.inputs) {
     const auto found = x != nullptr ? match_activation(x, &node) : std::nullopt;
     if (!found || found->members.size() == 1) continue;
-    return closed_ones({layer(found->name == "silu" ? "Swish" : "Gelu", found->members, {{x}}, {})});
+    return closed_ones(
+        {layer(found->name == "silu" ? "Swish" : "Gelu", found->members, {{x}}, {})});
   }
   return {};
 }
@@ -188,8 +190,9 @@ std::vector<Pattern> linear(GraphNode& node) {
   for (GraphNode* first : sum->consumers) {
     if (const std::optional<Activation> after = match_activation(sum, first)) {
       pattern.attributes["activation"] = after->name;
-      extend(after->members,
-             after->name == "relu" ? "Relu" : after->name == "silu" ? "Swish" : "Gelu");
+      extend(after->members, after->name == "relu"   ? "Relu"
+                             : after->name == "silu" ? "Swish"
+                                                     : "Gelu");
       break;
     }
   }

@@ -97,7 +97,8 @@ class Provider : public OrtEp {
   }
 
   const Pattern& find_claim(const OrtNode* fused) const {
-    for (const auto* output : list_of(api_, fused, api_->Node_GetNumOutputs, api_->Node_GetOutputs)) {
+    for (const auto* output :
+         list_of(api_, fused, api_->Node_GetNumOutputs, api_->Node_GetOutputs)) {
       const auto found = claimed_.find(ask(api_, api_->GetValueInfoName, output));
       if (found != claimed_.end()) return found->second;
     }
@@ -125,7 +126,8 @@ class Provider : public OrtEp {
 
 class Factory : public OrtEpFactory {
  public:
-  explicit Factory(const Api& api) : OrtEpFactory{.ort_version_supported = Api::version}, api_(api) {
+  explicit Factory(const Api& api)
+      : OrtEpFactory{.ort_version_supported = Api::version}, api_(api) {
     GetName = [](const OrtEpFactory*) noexcept { return provider_name; };
     GetVendor = [](const OrtEpFactory*) noexcept { return "opdock"; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };

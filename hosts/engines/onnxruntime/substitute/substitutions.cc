@@ -46,7 +46,8 @@ struct Registry {
   std::atomic<void (*)(const char*)> warn = nullptr;
 };
 
-std::optional<std::string> entry(const Api& api, const OrtSessionOptions* options, const char* key) {
+std::optional<std::string> entry(const Api& api, const OrtSessionOptions* options,
+                                 const char* key) {
   size_t size = 0;
   if (!api.succeeds(api->GetSessionConfigEntry(options, key, nullptr, &size))) return std::nullopt;
   std::string value(size, 0);
@@ -57,7 +58,8 @@ std::optional<std::string> entry(const Api& api, const OrtSessionOptions* option
 void register_provider(Engine& engine) {
   const Api& api = engine.api;
   // There is one environment in a process, and this gives another reference to it.
-  if (engine.env == nullptr) api.check(api->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "opdock", &engine.env));
+  if (engine.env == nullptr)
+    api.check(api->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "opdock", &engine.env));
   const auto find_device = [&] {
     const OrtEpDevice* const* devices = nullptr;
     size_t count = 0;
@@ -142,19 +144,21 @@ void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRunti
                                                       message.c_str(), "opdock", 0, "substitute"));
   };
   const std::optional<std::string> ops = entry(api, options, "opdock.ops");
-  substitution::Settings settings{.runtime = runtime,
-                                  .dialect = "onnx",
-                                  .engine = text("ONNX Runtime ", api.release()),
-                                  .policy = *policy,
-                                  .ops = ops ? std::optional(read_ops(runtime, *ops)) : std::nullopt,
-                                  .verifies = entry(api, options, "opdock.verify") != "0",
-                                  .warn = warn};
+  substitution::Settings settings{
+      .runtime = runtime,
+      .dialect = "onnx",
+      .engine = text("ONNX Runtime ", api.release()),
+      .policy = *policy,
+      .ops = ops ? std::optional(read_ops(runtime, *ops)) : std::nullopt,
+      .verifies = entry(api, options, "opdock.verify") != "0",
+      .warn = warn};
   const std::string name = entry(api, options, "opdock.name").value_or("");
   if (const auto found = registry.by_name.find(name); found != registry.by_name.end()) {
     const substitution::Settings& other = found->second->substitution.settings();
     require(std::tie(other.runtime, other.policy, other.ops, other.verifies) ==
                 std::tie(runtime, settings.policy, settings.ops, settings.verifies),
-            "options with the opdock.name \"", name, "\" have had other entries; choose another name");
+            "options with the opdock.name \"", name,
+            "\" have had other entries; choose another name");
   } else {
     registry.by_name.emplace(name, std::make_shared<NamedSubstitution>(std::move(settings)));
   }
@@ -165,7 +169,8 @@ void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRunti
   api.check(api->AddSessionConfigEntry(options, added_key, "1"));
 }
 
-std::shared_ptr<NamedSubstitution> find_substitution(const Api& api, const OrtSessionOptions* options) {
+std::shared_ptr<NamedSubstitution> find_substitution(const Api& api,
+                                                     const OrtSessionOptions* options) {
   if (!entry(api, options, added_key)) return nullptr;
   Registry& registry = Registry::instance();
   const std::scoped_lock lock(registry.mutex);
@@ -190,7 +195,8 @@ void use_logger(const Api& api, const OrtLogger* logger) {
 using namespace opdock::onnxruntime;
 
 OpdockError* opdock_onnxruntime_report(const char* name, const char* profile, uint32_t flags,
-                                       void (*write)(void* user, const char* text), void* user) try {
+                                       void (*write)(void* user, const char* text),
+                                       void* user) try {
   Registry& registry = Registry::instance();
   std::unique_lock lock(registry.mutex);
   const auto found = registry.by_name.find(name);

@@ -20,7 +20,8 @@ struct NamedSubstitution {
 void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRuntime* runtime);
 
 // Null if the options have none, or if it has been forgotten.
-std::shared_ptr<NamedSubstitution> find_substitution(const Api& api, const OrtSessionOptions* options);
+std::shared_ptr<NamedSubstitution> find_substitution(const Api& api,
+                                                     const OrtSessionOptions* options);
 
 // The environment that the provider is registered in, which is kept for good.
 const OrtEnv* environment_of(const Api& api);

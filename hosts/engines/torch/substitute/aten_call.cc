@@ -71,7 +71,8 @@ OpdockValue AtenCall::read_value(const IValue& value) {
 // A list of bools becomes one of integers.
 OpdockValue AtenCall::read_list(std::span<const IValue> items) {
   const auto all_are = [&](Tag one, Tag other) {
-    return std::ranges::all_of(items, [&](const IValue& x) { return x.tag == one || x.tag == other; });
+    return std::ranges::all_of(items,
+                               [&](const IValue& x) { return x.tag == one || x.tag == other; });
   };
   const auto gather = [&]<class T>(T* values, const auto& read_item) {
     std::ranges::transform(items, values, read_item);
@@ -96,12 +97,12 @@ OpdockValue AtenCall::read_list(std::span<const IValue> items) {
 OpdockValue AtenCall::read_tensor(const IValue& value) {
   TensorObject* const tensor = value.tensor();
   if (!get(shim.is_defined, tensor)) return {};
-  auto& description = *new (make<OpdockTensor>()) OpdockTensor{
-      .device = Device::cpu(),
-      .rank = static_cast<int32_t>(get(shim.rank, tensor)),
-      .dtype = known_dtype(get(shim.dtype, tensor)),
-      .struct_size = sizeof(OpdockTensor),
-      .flags = OPDOCK_TENSOR_READ_ONLY};
+  auto& description =
+      *new (make<OpdockTensor>()) OpdockTensor{.device = Device::cpu(),
+                                               .rank = static_cast<int32_t>(get(shim.rank, tensor)),
+                                               .dtype = known_dtype(get(shim.dtype, tensor)),
+                                               .struct_size = sizeof(OpdockTensor),
+                                               .flags = OPDOCK_TENSOR_READ_ONLY};
   const int32_t device_type = get(shim.device_type, tensor);
   if (!DType(description.dtype)) {
     refusal_ = Refusal::dtype;
@@ -179,7 +180,8 @@ bool AtenCall::is_engine_imprecise() const {
   substitution::for_each_tensor(arguments, [&](const OpdockTensor& tensor) {
     has_float32 = has_float32 || tensor.dtype == dtype_of<float>();
   });
-  return has_float32 && (is_autocasting(device) || (device.is_cpu() ? allows_rounding_on_cpu() : allows_tf32()));
+  return has_float32 &&
+         (is_autocasting(device) || (device.is_cpu() ? allows_rounding_on_cpu() : allows_tf32()));
 }
 
 void AtenCall::finish(substitution::Source source) {

@@ -135,8 +135,8 @@ void find_dispatcher() {
 
 void check_layouts(const std::function<void()>& call_probe) {
   const std::shared_ptr<void> undo(
-      nullptr, [remove = register_kernel("opdock_private::probe", "", "CPU", probe)](
-                   void*) { remove(); });
+      nullptr,
+      [remove = register_kernel("opdock_private::probe", "", "CPU", probe)](void*) { remove(); });
   call_probe();
   const Operator op = find_operator("opdock_private::probe", "");
   if (!probe_has_passed || current_kernel(op, "CPU").function != probe) {

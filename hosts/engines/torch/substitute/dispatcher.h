@@ -32,7 +32,9 @@ struct IValue {
   };
   Tag tag;
 
-  TensorObject* tensor() const { return reinterpret_cast<TensorObject*>(const_cast<IValue*>(this)); }
+  TensorObject* tensor() const {
+    return reinterpret_cast<TensorObject*>(const_cast<IValue*>(this));
+  }
   const std::string& string() const { return member<std::string>(); }
   const std::vector<IValue>& list() const { return member<std::vector<IValue>>(); }
 

@@ -80,7 +80,8 @@ bool serve(const Hook& hook, const Operator& op, KeySet keys, Stack& stack) {
 }
 
 [[gnu::noinline]] void run_hook(const Hook& hook, const Operator& op, KeySet keys, Stack* stack) {
-  const bool has_plain_keys = hook.plain_keys.empty() || std::ranges::count(hook.plain_keys, keys) > 0;
+  const bool has_plain_keys =
+      hook.plain_keys.empty() || std::ranges::count(hook.plain_keys, keys) > 0;
   if (has_plain_keys && !is_serving && serve(hook, op, keys, *stack)) return;
   const BoxedKernel& original = *hook.original;
   original.function(original.functor, op, keys, stack);
@@ -127,14 +128,14 @@ class Interception {
  public:
   Interception(const RuntimeHandle& runtime, std::string engine, std::string policy,
                const std::optional<std::vector<std::string>>& ops, bool verifies)
-      : state_(new State{Substitution({.runtime = runtime.raw(),
-                                       .dialect = "aten",
-                                       .engine = std::move(engine),
-                                       .policy = std::move(policy),
-                                       .ops = ops ? std::optional(Names(ops->begin(), ops->end()))
-                                                  : std::nullopt,
-                                       .verifies = verifies,
-                                       .warn = warn})}) {}
+      : state_(new State{Substitution(
+            {.runtime = runtime.raw(),
+             .dialect = "aten",
+             .engine = std::move(engine),
+             .policy = std::move(policy),
+             .ops = ops ? std::optional(Names(ops->begin(), ops->end())) : std::nullopt,
+             .verifies = verifies,
+             .warn = warn})}) {}
   Interception(const Interception&) = delete;
   Interception& operator=(const Interception&) = delete;
   // At exit one may still be active, and other threads may be calling.

@@ -40,11 +40,11 @@ constexpr FormulaParameters find_parameters() {
 //   order 0   x[N] -> out
 //   order 1   x[N], out_grad -> x_grad[N]
 //   order 2   x[N], out_grad, x_grad_grad[N] -> x_grad[N], out_grad_grad
-template <class Formula, int Order, class Generic, class Typed>
+template <int Order, class Generic, class Typed>
 struct PassOf;
 
-template <class Formula, int Order, size_t... I, size_t... A>
-struct PassOf<Formula, Order, std::index_sequence<I...>, std::index_sequence<A...>> {
+template <int Order, size_t... I, size_t... A>
+struct PassOf<Order, std::index_sequence<I...>, std::index_sequence<A...>> {
   static constexpr int n = sizeof...(I);
   static constexpr int inputs = Order == 0 ? n : Order == 1 ? n + 1 : 2 * n + 1;
   static constexpr int outputs = Order == 0 ? 1 : Order == 1 ? n : n + 1;
@@ -54,9 +54,14 @@ struct PassOf<Formula, Order, std::index_sequence<I...>, std::index_sequence<A..
     return {value, {V(I == own ? 1 : -0.0)...}};
   }
 
-  template <class T, class Elements>
-  static OPDOCK_INLINE __attribute__((flatten)) void run(
-      const Formula& formula, const Elements& at, [[maybe_unused]] const double* attributes) {
+  // nvcc would warn of a lambda, which only the CPU runs. OnDevice checks what a GPU runs.
+#ifdef __NVCC__
+#pragma nv_exec_check_disable
+#endif
+  template <class T, class Formula, class Elements>
+  static OPDOCK_INLINE
+      __attribute__((flatten)) void run(const Formula& formula, const Elements& at,
+                                        [[maybe_unused]] const double* attributes) {
     if constexpr (Order == 0) {
       const Dual<T, 0> y = formula(Dual<T, 0>(at.read(I), {})..., attributes[A]...);
       at.write(0, y.value);
@@ -78,7 +83,7 @@ struct PassOf<Formula, Order, std::index_sequence<I...>, std::index_sequence<A..
 
 template <class Formula, int Order>
 using Pass = PassOf<
-    Formula, Order, std::make_index_sequence<find_parameters<Formula>().generic>,
+    Order, std::make_index_sequence<find_parameters<Formula>().generic>,
     std::make_index_sequence<find_parameters<Formula>().all - find_parameters<Formula>().generic>>;
 
 }  // namespace opdock::detail

@@ -4,7 +4,7 @@
 #include <opdock/cuda.h>
 #include <opdock/detail/formula_operands.h>
 
-// nvcc would otherwise only warn of a functor that lacks OPDOCK_HOST_DEVICE, and compute nothing.
+// nvcc would otherwise only warn of a helper that lacks OPDOCK_HOST_DEVICE, and compute nothing.
 #ifdef __NVCC__
 #pragma nv_diag_error 20011, 20013, 20014
 #endif
@@ -43,12 +43,21 @@ struct CudaElement {
   int64_t index;
 };
 
+// A call from device code is an error if the functor lacks OPDOCK_HOST_DEVICE.
+template <class Formula>
+struct OnDevice {
+  template <class... Args>
+  __device__ auto operator()(const Args&... args) const {
+    return Formula{}(args...);
+  }
+};
+
 template <class Formula, int Order, class Stored>
 __global__ void formula_kernel(
     const __grid_constant__ CudaOperands<Stored, Pass<Formula, Order>> operands) {
   using Own = Pass<Formula, Order>;
   for (const int64_t i : cuda::grid_stride(operands.count)) {
-    Own::template run<Wide<Stored>>(Formula{}, CudaElement<Stored, Own>{operands, i},
+    Own::template run<Wide<Stored>>(OnDevice<Formula>{}, CudaElement<Stored, Own>{operands, i},
                                     operands.attributes);
   }
 }

@@ -86,7 +86,8 @@ void mix_channels(Context& ctx, In<float> x, In<float> w, Out<float> out) {
     const int64_t channel = i / pixels % w.dim(0);
     double sum = 0;
     for (int64_t c = 0; c < x.dim(1); ++c) {
-      sum += x.data()[(image * x.dim(1) + c) * pixels + i % pixels] * w.data()[channel * x.dim(1) + c];
+      sum +=
+          x.data()[(image * x.dim(1) + c) * pixels + i % pixels] * w.data()[channel * x.dim(1) + c];
     }
     out.data()[i] = FACTOR * sum;
   }

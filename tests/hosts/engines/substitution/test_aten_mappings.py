@@ -85,7 +85,9 @@ def test_pytorchs_samples_give_the_same_values_strides_and_errors(op_db, served,
     expected = [run(info, sample, has_backward) for info, sample in cases]
     with substitute(f"aten::{op}", "always", verify=False) as substitution:
         # An error is then met by a kernel that has served, with no trial to raise it first.
-        cases_again = sorted(zip(cases, expected, strict=True), key=lambda x: isinstance(x[1], Exception))
+        cases_again = sorted(
+            zip(cases, expected, strict=True), key=lambda x: isinstance(x[1], Exception)
+        )
         for (info, sample), wanted in cases_again:
             run(info, sample, has_backward)
             result = run(info, sample, has_backward)
@@ -93,7 +95,11 @@ def test_pytorchs_samples_give_the_same_values_strides_and_errors(op_db, served,
                 assert (type(result), str(result)) == (type(wanted), str(wanted))
                 continue
             tolerance = TOLERANCES.get(wanted.dtype, 1e-4)
-            scale = wanted.nan_to_num(0, 0, 0).abs().max().item() if wanted.numel() and wanted.is_floating_point() else 0
+            scale = (
+                wanted.nan_to_num(0, 0, 0).abs().max().item()
+                if wanted.numel() and wanted.is_floating_point()
+                else 0
+            )
             assert_close(
                 result,
                 wanted,

@@ -69,7 +69,8 @@ def test_a_kernel_that_is_two_percent_off_is_never_used(drop_in, runs, policy):
     drop_in("wrong")
     both = Both(model_of(MLP, w=(8, 9), b=np.zeros(9)), policy)
     both.check(x=np.zeros((3, 8), np.float32))
-    with pytest.warns(opdock.Warning, match="from strangers differs from Softmax") as caught:
+    message = "from strangers differs from Softmax"
+    with pytest.warns(opdock.Warning, match=message) as caught:  # noqa: PT031
         for rows in (3, 3, 5000):
             both.check(x=random(rows, 8))
     assert (len(caught), runs()) == (1, 1)
@@ -102,16 +103,23 @@ PATTERNS = [
     ("Gelu (pattern)", "h = Neg(x) " + ERF + "p = Mul(a, half) y = Mul(h, p)"),
     (
         "LayerNormalization (pattern)",
-        "m = ReduceMean<axes=[2]>(x) c = Sub(x, m) " + NORM + "n = Div(c, r) s = Mul(n, g) y = Add(s, b)",
+        "m = ReduceMean<axes=[2]>(x) c = Sub(x, m) "
+        + NORM
+        + "n = Div(c, r) s = Mul(n, g) y = Add(s, b)",
     ),
-    ("RMSNormalization (pattern)", "c = Neg(x) " + NORM + "i = Div(one, r) n = Mul(c, i) y = Mul(g, n)"),
+    (
+        "RMSNormalization (pattern)",
+        "c = Neg(x) " + NORM + "i = Div(one, r) n = Mul(c, i) y = Mul(g, n)",
+    ),
 ]
 CONSTANTS = {"w": (16, 16), "b": (16,), "g": (16,), "root": 2**0.5, "one": 1.0, "two": 2.0}
 CONSTANTS |= {"half": 0.5, "tiny": 1e-3}
 
 
 def layer(nodes, outputs="float[n, 3, 16] y", opset=13):
-    used = {name: value for name, value in CONSTANTS.items() if re.search(rf"[( ]{name}[,)]", nodes)}
+    used = {
+        name: value for name, value in CONSTANTS.items() if re.search(rf"[( ]{name}[,)]", nodes)
+    }
     return model_of(f"(float[n, 3, 16] x) => ({outputs}) {{ {nodes} }}", opset, **used)
 
 
@@ -178,14 +186,17 @@ def test_faster_leaves_what_the_engine_would_fuse_and_names_what_has_no_kernel(t
     session.run(None, {"x": random(1, 8, 64, 64)})
     assert re.search("Relu +1 node +ONNX Runtime may fuse it", report(options))
     assert [(op.op, op.count) for op in report(options).unmapped] == [("Conv", 1)]
-    assert any("Conv" in op.op and op.seconds > 0 for op in report(options, session.end_profiling()).unmapped)
+    assert any(
+        "Conv" in op.op and op.seconds > 0
+        for op in report(options, session.end_profiling()).unmapped
+    )
 
 
 def test_what_a_kernel_refuses_goes_to_the_engine_and_the_engines_errors_come_through(served):
     both = Both(model_of("(int64[n] i) => (float[n, 4] y) { y = Gather(w, i) }", w=(5, 4)))
     both.check(i=np.array([1, 2])).check(i=np.array([1, -1])).check(i=np.zeros(0, np.int64))
     assert served(both.report()) == {"Gather": 1}
-    with pytest.raises(Exception, match="INVALID_ARGUMENT.*out of data bounds"):
+    with pytest.raises(Exception, match=r"INVALID_ARGUMENT.*out of data bounds"):
         both.session.run(None, {"i": np.array([1, 5])})
 
 
@@ -229,9 +240,8 @@ def test_a_misspelt_attribute_of_opdocks_own_node_is_refused():
 def test_a_session_that_can_have_no_substitution_still_runs_and_says_so(tmp_path):
     options = substitute(onnxruntime.SessionOptions())
     options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
-    with pytest.warns(Warning) as caught:
+    with pytest.warns(Warning, match="nothing is substituted"):
         onnxruntime.InferenceSession(model_of(MLP, w=(8, 9), b=(9,)), options)
-    assert "nothing is substituted" in str(caught[0].message)
     assert (tmp_path / "optimised.onnx").exists()
 
 
@@ -240,11 +250,13 @@ def test_bad_arguments_are_refused():
         substitute(onnxruntime.SessionOptions(), ["SoftMax"])
     with pytest.raises(opdock.Error, match="substitute already"):
         substitute(substitute(onnxruntime.SessionOptions()))
-    with pytest.raises(opdock.Error, match="that opdock.onnx.substitute has returned"):
+    with pytest.raises(opdock.Error, match=r"that opdock\.onnx\.substitute has returned"):
         report(onnxruntime.SessionOptions())
 
 
-def test_a_c_program_substitutes_and_gets_the_warning_in_the_engines_log(stage, strangers, tmp_path):
+def test_a_c_program_substitutes_and_gets_the_warning_in_the_engines_log(
+    stage, strangers, tmp_path
+):
     model = tmp_path / "model.onnx"
     model.write_bytes(model_of("(float[3] x) => (float[3] y) { y = Softmax(x) }"))
     host = stage.parent / "tests/hosts/engines/onnxruntime/onnxruntime_host"

@@ -366,12 +366,16 @@ def test_an_unchanged_script_runs_and_a_second_start_makes_the_same_choices(root
     assert first.stdout.startswith("mean magnitude 0.5")
     assert "Verifying and timing took" in first.stderr
     assert "No kernel had to be verified" in second.stderr
-    choices = [re.findall(r"^(aten::\S+).*(cpu \w+|not faster)", r.stderr, re.M) for r in (first, second)]
+    choices = [
+        re.findall(r"^(aten::\S+).*(cpu \w+|not faster)", r.stderr, re.M) for r in (first, second)
+    ]
     assert choices[0] == choices[1]
     assert re.search(r"No kernel yet.*\naten::convolution", first.stderr)
 
 
-def test_a_script_gets_its_arguments_and_keeps_its_status_and_a_stored_ban_warns(strangers, tmp_path):
+def test_a_script_gets_its_arguments_and_keeps_its_status_and_a_stored_ban_warns(
+    strangers, tmp_path
+):
     (tmp_path / "neighbour.py").write_text("import torch\nx = torch.randn(3, 9)")
     script = tmp_path / "script.py"
     script.write_text(

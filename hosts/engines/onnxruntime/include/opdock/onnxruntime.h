@@ -39,7 +39,8 @@ OPDOCK_EXPORT OpdockError* opdock_onnxruntime_report(const char* name, const cha
                                                      uint32_t flags,
                                                      void (*write)(void* user, const char* text),
                                                      void* user);
-/* Frees the report of that name, once its sessions are gone. Its options then substitute nothing. */
+/* Frees the report of that name, once its sessions are gone. Its options then substitute nothing.
+ */
 OPDOCK_EXPORT void opdock_onnxruntime_forget_report(const char* name);
 /* Sends the warning that a kernel differs to `warn`. With NULL it goes to ONNX Runtime's log. */
 OPDOCK_EXPORT void opdock_onnxruntime_on_warning(void (*warn)(const char* message));
