@@ -202,7 +202,9 @@ class Comparison {
       }
       const double excess = std::abs(got[i] - wanted[i]) - error * std::abs(wanted[i]) - floor;
       if (excess <= 0 || is_lost_to_range(wanted[i], got[i], actual.dtype)) continue;
-      if (excess <= term_error * std::min(inputs().largest, most_scale) / 32) continue;
+      // A gradient's terms are products of inputs, as where a softmax saturates.
+      const double term = std::min(inputs().largest, most_scale);
+      if (excess <= term_error * (is_backward() ? term * term : term) / 32) continue;
       if (deviation.empty()) deviation = perturbations_.deviation(index, item, wanted);
       if (excess <= 4 * deviation[i] || std::isinf(deviation[i])) continue;
       // A candidate with less precision may have some rounding noise where the exact result is
@@ -247,16 +249,16 @@ class Comparison {
   bool is_surely_not_finite(size_t index, size_t item, int64_t i, double got) {
     if (has_baseline_left_range()) return false;
     // Libraries differ in the gradient at such an input, and in what they save for it.
-    const bool is_backward = (baseline_.op.info->flags & OPDOCK_OP_BACKWARD) != 0;
     const bool is_saved = cli::has_flag(baseline_.op.output(index), OPDOCK_ARG_INTERMEDIATE);
     if (is_saved && !std::isfinite(got)) return false;
-    if (is_backward && !inputs().are_finite && !baseline_.runner.has_given_values()) return false;
+    if (is_backward() && !inputs().are_finite && !baseline_.runner.has_given_values()) return false;
     return std::ranges::all_of(perturbations_.results(), [&](const Results& results) {
       const Array& array = results[index][item];
       return !array.rows && i < array.number_count() && !std::isfinite(array.number(i));
     });
   }
 
+  bool is_backward() const { return (baseline_.op.info->flags & OPDOCK_OP_BACKWARD) != 0; }
   const Magnitudes& inputs() { return inputs_ ? *inputs_ : inputs_.emplace(baseline_.call); }
   const Magnitudes& outputs() { return outputs_ ? *outputs_ : outputs_.emplace(baseline_.results); }
 
