@@ -27,6 +27,7 @@ Dl_info library_of(const void* address) {
 std::stringstream run_addr2line(const std::string& file, uintptr_t offset) {
   const std::string command =
       std::format("addr2line -Cfi -e {} {:#x} 2>/dev/null", cli::shell_quoted(file), offset);
+  // NOLINTNEXTLINE(bugprone-command-processor): the file's name is quoted.
   const std::unique_ptr<FILE, int (*)(FILE*)> output(popen(command.c_str(), "r"), pclose);
   std::stringstream lines;
   for (int c = 0; output && (c = std::fgetc(output.get())) != EOF;) lines.put(static_cast<char>(c));

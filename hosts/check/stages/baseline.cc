@@ -202,9 +202,10 @@ class Comparison {
       }
       const double excess = std::abs(got[i] - wanted[i]) - error * std::abs(wanted[i]) - floor;
       if (excess <= 0 || is_lost_to_range(wanted[i], got[i], actual.dtype)) continue;
-      // A gradient's terms are products of inputs, as where a softmax saturates.
       const double term = std::min(inputs().largest, most_scale);
-      if (excess <= term_error * (is_backward() ? term * term : term) / 32) continue;
+      if (excess <= term_error * term / 32) continue;
+      // A gradient may cancel sums of products of its inputs, as where a softmax saturates.
+      if (is_backward() && excess <= std::min(term_error, 3e-5) * term * term / 4) continue;
       if (deviation.empty()) deviation = perturbations_.deviation(index, item, wanted);
       if (excess <= 4 * deviation[i] || std::isinf(deviation[i])) continue;
       // A candidate with less precision may have some rounding noise where the exact result is
