@@ -7,7 +7,8 @@ using opdock::Context;
 using opdock::In;
 using opdock::Out;
 
-void drop(Context& ctx, In<float> x, In<int64_t> seed, double p, Out<float> out, const char* name) {
+template <class Seed>
+void drop(Context& ctx, In<float> x, In<Seed> seed, double p, Out<float> out, const char* name) {
   opdock::require(p >= 0 && p < 1, "p must be from 0 up to but not including 1, but it is ", p);
   const opdock::Philox random(seed[0]);
   const opdock::GlobalIndex place(ctx, name, out);
@@ -17,11 +18,13 @@ void drop(Context& ctx, In<float> x, In<int64_t> seed, double p, Out<float> out,
   });
 }
 
-void dropout(Context& ctx, In<float> x, In<int64_t> seed, double p, Out<float> out) {
+template <class Seed>
+void dropout(Context& ctx, In<float> x, In<Seed> seed, double p, Out<float> out) {
   drop(ctx, x, seed, p, out, "out");
 }
 
-void dropout_grad(Context& ctx, In<int64_t> seed, In<float> out_grad, double p, Out<float> x_grad) {
+template <class Seed>
+void dropout_grad(Context& ctx, In<Seed> seed, In<float> out_grad, double p, Out<float> x_grad) {
   drop(ctx, out_grad, seed, p, x_grad, "x_grad");
 }
 
@@ -30,7 +33,9 @@ OPDOCK_PLUGIN(noise, "1.0.0", p) {
       .rule("..., 1 -> ...")
       .range("p: 0 to 0.9")
       .backward("dropout_grad")
-      .kernel(dropout);
+      .kernel(dropout<int64_t>)
+      .kernel(dropout<int32_t>);  // JAX has no int64 by default
   p.op("dropout_grad(Tensor seed, Tensor out_grad, double p = 0.5) -> Tensor(x_grad)")
-      .kernel(dropout_grad);
+      .kernel(dropout_grad<int64_t>)
+      .kernel(dropout_grad<int32_t>);
 }

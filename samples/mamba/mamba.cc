@@ -218,13 +218,12 @@ OPDOCK_PLUGIN(mamba, "1.0.0", p) {
       .kernel(scan_grad<float>)
       .kernel(scan_grad<double>);
 
-  p.elementwise("step_size(Tensor raw, Tensor bias) -> Tensor(delta)", [](auto raw, auto bias) {
-     const auto sum = raw + bias;
-     return math::max(sum, 0) + math::log1p(math::exp(-math::abs(sum)));
-   }).doc("softplus(raw + bias).");
-  p.elementwise("gate(Tensor y, Tensor x, Tensor skip, Tensor z) -> Tensor(out)", [](auto y, auto x,
-                                                                                     auto skip,
-                                                                                     auto z) {
-     return (y + x * skip) * z * math::sigmoid(z);
-   }).doc("(y + x * skip) * silu(z).");
+  const auto step_size = [](auto raw, auto bias) { return math::softplus(raw + bias); };
+  p.elementwise("step_size(Tensor raw, Tensor bias) -> Tensor(delta)", step_size)
+      .doc("softplus(raw + bias).");
+  const auto gate = [](auto y, auto x, auto skip, auto z) {
+    return (y + x * skip) * z * math::sigmoid(z);
+  };
+  p.elementwise("gate(Tensor y, Tensor x, Tensor skip, Tensor z) -> Tensor(out)", gate)
+      .doc("(y + x * skip) * silu(z).");
 }

@@ -43,3 +43,9 @@ def test_each_call_has_a_new_mask_and_the_gradient_has_the_same(wrap):
 
 def test_shards_draw_the_numbers_of_the_whole(plugin):
     assert opdock.check(plugin).statuses["noise.dropout"] == "passed"
+
+
+@pytest.mark.usefixtures("plugin")
+def test_a_seed_of_32_bits_gives_the_same_mask():
+    x, seed = torch.ones(100), torch.tensor([7])
+    assert torch.equal(torch.ops.noise.dropout(x, seed), torch.ops.noise.dropout(x, seed.int()))

@@ -27,6 +27,11 @@ OPDOCK_PLUGIN(formula, "1.0.0", p) {
   p.elementwise("mish(Tensor x, Scalar scale = 2) -> Tensor(out)", Mish{});
   p.elementwise("root_plus(Tensor a, Tensor b) -> Tensor(out)",
                 [](auto a, auto b) { return sqrt(max(a, 0)) + b; });
+  p.elementwise(
+      "soft_clamp(Tensor x, double low = -1, double high = 1) -> Tensor(out)",
+      [](auto x, double low, auto high) { return softplus(clamp(x, low, high)) + relu(x); });
+  p.elementwise("odd(Tensor x, int64_t wide, int narrow) -> Tensor(out)",
+                [](auto x, int64_t wide, int narrow) { return x * (wide % 2) + narrow; });
   p.elementwise("medley(Tensor a, Tensor b, Tensor c) -> Tensor(out)", [](auto a, auto b, auto c) {
     const auto waves = sin(a) * cos(b) - erf(c / 2) * pow(a, 3);
     return select(a < b && !(c > 1), waves, pow(1 + abs(a), b) * rsqrt(1 + c * c) + log(2 + b * b));

@@ -96,6 +96,8 @@ TYPED_TEST(Math, EachFunctionKeepsItsBound) {
   EXPECT_BOUND(cos, 3, std::cos(x));
   EXPECT_BOUND(tanh, 4, std::tanh(x));
   EXPECT_BOUND(sigmoid, 4, 1 / (1 + std::exp(-x)));
+  EXPECT_BOUND(softplus, 4, std::log1p(std::exp(-std::abs(x))) + (x > 0 ? x : 0));
+  EXPECT_BOUND(relu, 0, x <= 0 ? 0 : x);
   EXPECT_BOUND(abs, 0, std::abs(x));
 }
 

@@ -32,6 +32,7 @@ FORMULAS = [
     ("mish", (), 1, lambda x: 2 * functional.mish(x)),
     ("mish", (-0.5,), 1, lambda x: -0.5 * functional.mish(x)),
     ("root_plus", (), 2, lambda a, b: a.maximum(a.new_zeros(())).sqrt() + b),
+    ("soft_clamp", (-0.5, 2), 1, lambda x: functional.softplus(x.clamp(-0.5, 2)) + x.relu()),
     ("medley", (), 3, medley),
 ]
 each_formula = pytest.mark.parametrize(("name", "attributes", "count", "reference"), FORMULAS)
@@ -113,8 +114,18 @@ def test_inputs_are_promoted_and_each_gradient_has_its_own_dtype(ops):
     assert opdock.ops.formula.swiglu(np.float16([20]), 1e-6)[0] == np.float16(2e-5)
 
 
+def test_an_integer_attribute_is_exact_or_refused(ops):
+    assert ops.odd(torch.ones(()), 2**53 + 1, -3).item() == -2
+    with pytest.raises(opdock.Error, match="does not fit"):
+        opdock.ops.formula.odd(np.ones(1), 1, 2**40)
+
+
+def test_softplus_keeps_its_curvature_at_zero(ops):
+    assert torch.func.hessian(ops.soft_clamp)(torch.zeros(())).item() == 0.25
+
+
 def test_the_formulas_pass_their_check(plugin):
-    assert set(opdock.check(plugin, "elu", "root_plus").statuses.values()) == {"passed"}
+    assert set(opdock.check(plugin, "elu", "soft_clamp").statuses.values()) == {"passed"}
 
 
 SWIGLU = """
@@ -197,11 +208,12 @@ def test_nvcc_refuses_a_functor_that_is_not_marked_for_the_gpu(stage):
     ("schema", "message"),
     [
         (
-            "f(Tensor a, Tensor b, double c) -> Tensor(out)",
+            "f(Tensor a, int b, double c) -> Tensor(out)",
             "has 3 arguments, but the formula takes 2",
         ),
         ("f(double c, Tensor a) -> Tensor(out)", "tensors and then numbers"),
         ("f(Tensor a, str mode) -> Tensor(out)", "can't take str mode"),
+        ("f(Tensor a, double c) -> Tensor(out)", "takes double c as an integer"),
         ("f(Tensor a, Tensor b) -> Tensor(out)", "auto for each tensor"),
         ("f(Tensor a, double c) -> Tensor(x), Tensor(y)", r"must end with -> Tensor\(out\)"),
     ],
@@ -209,7 +221,7 @@ def test_nvcc_refuses_a_functor_that_is_not_marked_for_the_gpu(stage):
 def test_a_schema_that_does_not_suit_its_formula_is_refused(build_plugin, schema, message):
     source = f"""#include <opdock/elementwise.h>
         OPDOCK_PLUGIN(wrong, "1.0.0", p) {{
-          opdock::detail::FormulaOps(p, "{schema}", {{1, 2}});
+          opdock::detail::FormulaOps(p, "{schema}", {{1, 2, 2}});
         }}"""
     with pytest.raises(opdock.Error, match=message):
         opdock.Runtime(isolated=True).load(build_plugin(source, "-O0"))

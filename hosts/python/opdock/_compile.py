@@ -30,6 +30,7 @@ from opdock._runtime import default_runtime
 # By a file's suffix: the variable that names its compiler, the default one, and its standard.
 _CXX = ("CXX", "c++", "-std=c++17")
 _LANGUAGES = {".c": ("CC", "cc", "-std=c11"), ".cu": ("CUDACXX", "nvcc", "-std=c++17")}
+_SEARCH_PATHS = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"]
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
@@ -46,6 +47,8 @@ def compile(source: str | os.PathLike[str], flags: Iterable[str] | str = ()) -> 
     if not isinstance(source, str | os.PathLike):
         raise Error(f"compile: expected a path or C++ text, but got {type(source).__name__}")
     words = shlex.split(flags) if isinstance(flags, str) else [os.fspath(flag) for flag in flags]
+    if others := [word for word in words if re.fullmatch(r"[^-].*\.(c|cc|cpp|cxx|cu)", word)]:
+        raise Error(f"compile: it builds one source; #include {others[0]} there, or use CMake")
     try:
         plugin = _Build(source, words).load()
     except OSError as error:
@@ -104,6 +107,7 @@ class _Build:
         place = [str(self._path), str(Path.cwd()) if is_relative else ""]
         installed = Path(compiler).stat()
         tools = [_native.version, installed.st_size, installed.st_mtime_ns]
+        tools += [os.environ.get(name, "") for name in _SEARCH_PATHS]
         self._key = _digest([os.fsdecode(self._text), self._command, flags, place, tools])
 
     def load(self) -> Path:
@@ -126,12 +130,19 @@ class _Build:
         stem = self._path.stem if self._path else "source"
         return self._folder / f"{stem[:100]}-{_digest([self._key, contents])}.so"
 
+    def _linked_files(self) -> list[str]:
+        """Those that the flags name, and the archives that -l finds where -L points."""
+        line = "\0".join(["", *self._flags])
+        folders, names = (re.findall(rf"\0{flag}\0?([^\0]+)", line) for flag in ("-L", "-l"))
+        archives = [f"{folder}/lib{name}.a" for folder in folders for name in names]
+        return [path for path in [*self._flags, *archives] if Path(path).is_file()]
+
     def _make(self, draft: Path) -> Path:
         source = self._path or draft / "source.cc"
         if self._path is None:
             source.write_bytes(self._text)
         command = [*self._command, str(source), "-o", str(draft / "plugin.so")]
-        command += ["-MMD", "-MF", str(draft / "read.d"), "-MT", "plugin"]
+        command += ["-MD", "-MF", str(draft / "read.d"), "-MT", "plugin"]
         command += [*(["-iquote", "."] if self._path is None else []), *self._flags]
         (draft / "started").touch()
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
@@ -142,7 +153,7 @@ class _Build:
         # A rule for make, in which a backslash continues a line or escapes a space.
         rule = os.fsdecode((draft / "read.d").read_bytes()).replace("\\\n", " ").replace("$$", "$")
         words = [re.sub(r"\\([ #])", r"\1", word) for word in re.findall(r"(?:\\ |\S)+", rule)[1:]]
-        linked = [flag for flag in self._flags if Path(flag).is_file()]
+        linked = self._linked_files()
         inputs = [str(Path(w).absolute()) for w in words + linked if Path(w).parent != draft]
         plugin = self._plugin_for(inputs)
         started = (draft / "started").stat().st_ctime_ns

@@ -130,6 +130,9 @@ class FormulaOps {
       expect(type != 0 && (!is_tensor || tensor_count_ == count_),
              text("a formula takes tensors and then numbers, so it can't take ", arg));
       if (count_ >= parameters.all) continue;
+      expect((parameters.integers >> count_ & 1) == 0 || is_tensor || type == OPDOCK_VALUE_INT ||
+                 type == OPDOCK_VALUE_BOOL,
+             text("the formula takes ", arg, " as an integer; let it take auto or a double"));
       types_[count_] = type;
       if (is_tensor) {
         tensors_[tensor_count_++] = trimmed(arg.substr(gap));
@@ -183,7 +186,8 @@ struct NeedsOpdockElementwiseH {
                 "value as an attribute");
   static_assert(find_parameters<Formula>().all > 0,
                 "a formula is generic, as [](auto x, auto y, double alpha) is, with at most 8 "
-                "parameters; a struct's operator() is a const template");
+                "parameters; a struct's operator() is a const template; and it calls the "
+                "functions of opdock::math, not those of std");
 
   template <int Order>
   static void add_kernels(const FormulaOps& ops) {

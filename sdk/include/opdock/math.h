@@ -5,12 +5,15 @@
 // errors, in units in the last place:
 //
 //   sqrt, pow: 1    exp, log, log1p, erf: 2    expm1, rsqrt, sin, cos: 3    tanh, sigmoid: 4
+//   softplus: 4
 //
 // In double, erf, sin, cos and pow call the C library, and are not vectorised. sin and cos in float
 // are also within 1e-15 of the exact result, where that is more.
 #pragma once
 
 #include <opdock/detail/dual.h>
+// Without this header's overloads, an unqualified abs(0.5) would be C's abs of an int.
+#include <stdlib.h>  // NOLINT(modernize-deprecated-headers)
 
 namespace opdock::detail {
 
@@ -77,6 +80,9 @@ OPDOCK_MATH_FUNCTION(expm1, detail::expm1_of(x), math::exp(x))
 OPDOCK_MATH_FUNCTION(log, detail::log_of(x), 1 / x)
 OPDOCK_MATH_FUNCTION(log1p, detail::log1p_of(x), 1 / (1 + x))
 OPDOCK_MATH_FUNCTION(sigmoid, detail::sigmoid_of(x), y* math::sigmoid(-x))
+OPDOCK_MATH_FUNCTION(softplus, select(x > 0, x, 0) + math::log1p(math::exp(-detail::magnitude(x))),
+                     math::sigmoid(x))
+OPDOCK_MATH_FUNCTION(relu, select(x <= 0, 0, x), select(x > 0, V(1), V(0)))
 OPDOCK_MATH_FUNCTION(tanh, detail::tanh_of(x), 1 - y * y)
 OPDOCK_MATH_FUNCTION(erf, detail::erf_of(x), V(0x1.20dd750429b6dp0) * math::exp(-x * x))
 OPDOCK_MATH_FUNCTION(sqrt, detail::sqrt_of(x), V(0.5) / y)
@@ -114,6 +120,20 @@ OPDOCK_INLINE detail::Common<A, B> min(const A& first, const B& second) {
   }
 }
 
+// It gives NaN if any is NaN. At a bound x has the whole gradient, as in PyTorch.
+template <class T, class A, class B>
+OPDOCK_INLINE auto clamp(const T& x, const A& lowest, const B& highest) {
+  using Result = detail::Common<T, detail::Common<A, B>>;
+  const Result low = lowest;
+  const Result high = highest;
+  const auto a = detail::value_of(low);
+  const auto b = detail::value_of(high);
+  const auto given = detail::value_of(Result(x));
+  const Result raised = select((given < a) | (a != a), low, x);
+  const auto y = detail::value_of(raised);
+  return select(((y > b) | (a >= b) | (b != b)) & (y == y), high, raised);
+}
+
 template <class A, class B>
 OPDOCK_INLINE auto pow(const A& base, const B& exponent) {
   using Common = detail::Common<A, B>;
@@ -130,7 +150,9 @@ OPDOCK_INLINE auto pow(const A& base, const B& exponent) {
   if constexpr (detail::is_dual<Result>) {
     using V = decltype(a.value);
     const V y = math::pow(a.value, b.value);
-    const V along_a = select(b.value == 0, V(0), b.value * math::pow(a.value, b.value - 1));
+    const V lower = math::pow(a.value, b.value - 1);
+    const bool is_finite = math::abs(lower) < INFINITY;
+    const V along_a = select((b.value == 0) & !is_finite, V(0), b.value * lower);
     const V along_b = select(y == 0, V(0), y * math::log(select(a.value == 0, V(1), a.value)));
     return Result::Rules::apply(y, a, along_a, b, along_b);
   } else {

@@ -27,6 +27,17 @@ constexpr bool is_context = false;
 template <class T>
 constexpr bool is_context<T, std::void_t<decltype(T::device_type)>> = true;
 
+// Nothing is deduced from the name of a template, so a parameter keeps this as its default.
+struct NotDeduced {};
+
+template <class T>
+struct IfContext : std::enable_if<is_context<T>> {
+  static_assert(!std::is_same_v<T, NotDeduced>,
+                "a kernel's first parameter is opdock::Context&, and a template needs its type: "
+                "write kernel(f<float>), or kernels(opdock::FloatTypes{}, [](auto t) { return "
+                "&f<decltype(t)>; })");
+};
+
 }  // namespace detail
 
 // What a kernel's signature does not say: KernelOptions().priority(10).label("avx2").
@@ -159,8 +170,8 @@ class OpBuilder {
   }
 
   // void(Context&, the op's arguments..., its outputs...). Write a lambda with a leading +.
-  template <class KernelContext, class... Params,
-            class = std::enable_if_t<detail::is_context<KernelContext>>>
+  template <class KernelContext = detail::NotDeduced, class... Params,
+            class = typename detail::IfContext<KernelContext>::type>
   OpBuilder& kernel(void (*function)(KernelContext&, Params...),
                     const KernelOptions& options = {}) {
     using Adapter = detail::Adapter<KernelContext&, Params...>;
@@ -184,20 +195,13 @@ class OpBuilder {
     return *this;
   }
 
-  // These two only explain mistakes. They return `auto`, so the message comes before any other.
+  // This only explains mistakes. It returns `auto`, so the message comes before any other.
   template <class Function>
   auto& kernel(Function /*function*/, const KernelOptions& /*options*/ = {}) {
     static_assert(!std::is_class_v<Function>,
                   "a kernel is a function; write a lambda that captures nothing with a leading +");
     static_assert(std::is_class_v<Function>,
                   "a kernel returns void, and its first parameter is opdock::Context&");
-    return *this;
-  }
-  template <class Never = void>
-  auto& kernel(...) {
-    static_assert(!std::is_void_v<Never>,
-                  "a kernel that is a template needs its type: write kernel(f<float>), or "
-                  "kernels(opdock::FloatTypes{}, [](auto t) { return &f<decltype(t)>; })");
     return *this;
   }
 

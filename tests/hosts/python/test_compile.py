@@ -65,6 +65,31 @@ def test_an_edited_text_is_swapped_in_and_so_is_the_old_one_again():
     assert scale(X).tolist() == [-4, 8]
 
 
+def test_headers_and_archives_that_flags_or_variables_find_are_followed(
+    source, builds, monkeypatch
+):
+    header = source.with_name("name.h")
+    for version in ("1", "2"):
+        (folder := source.parent / version).mkdir()
+        (folder / "name.h").write_text(f'#define VERSION "{version}"\n')
+    header.unlink()
+    for version in ("1", "2"):
+        monkeypatch.setenv("CPATH", str(source.parent / version))
+        assert version_of(opdock.compile(source)) == version
+    monkeypatch.delenv("CPATH")
+
+    flags = ["-isystem", folder, f"-L{folder}", "-lempty"]
+    (folder / "libempty.a").write_text("!<arch>\n")
+    opdock.compile(source, flags)
+    (folder / "name.h").write_text('#define VERSION "3"\n')
+    assert (version_of(opdock.compile(source, flags)), builds()) == ("3", 4)
+    subprocess.check_call(["ar", "r", folder / "libempty.a", folder / "name.h"])
+    opdock.compile(source, flags)
+    assert builds() == 5
+    with pytest.raises(opdock.Error, match="it builds one source"):
+        opdock.compile(source, "other.c")
+
+
 def test_a_build_is_kept_until_the_source_a_header_or_the_flags_change(source, builds):
     assert opdock.compile(source).leaky_relu(X)[1] == 4
     opdock.compile(str(source))

@@ -70,7 +70,7 @@ template <class T>
 struct Block {
   const T* inputs[2 * most_formula_parameters + 1];
   T* outputs[most_formula_parameters + 1];
-  const double* attributes;
+  const FormulaAttribute* attributes;
   int64_t count;  // a multiple of formula_lanes
 };
 
@@ -181,7 +181,7 @@ struct BlockLoop {
   }
 
   Block<T> block;
-  double attributes[most_formula_parameters];
+  FormulaAttribute attributes[most_formula_parameters];
 };
 
 // Second derivatives are seldom needed, and are compiled only once to keep the build short.

@@ -24,7 +24,7 @@ struct CudaOperands {
 
   Input inputs[Own::inputs];
   Stored* outputs[Own::outputs];
-  double attributes[most_formula_parameters];
+  FormulaAttribute attributes[most_formula_parameters];
   int64_t count;
 };
 

@@ -22,8 +22,13 @@ struct FormulaCall {
     for (int i = 0; i < parameters.all; ++i) {
       if (i < tensors) {
         inputs[i].tensor = args[i].as.tensor;
+      } else if ((parameters.integers >> i & 1) == 0) {
+        (i < n ? inputs[i].number : attributes[i - n].real) = Scalar(args[others + i]).to<double>();
       } else {
-        (i < n ? inputs[i].number : attributes[i - n]) = Scalar(args[others + i]).to<double>();
+        const auto value = Scalar(args[others + i]).to<int64_t>();
+        require((parameters.wide_integers >> i & 1) != 0 || value == static_cast<int32_t>(value),
+                value, " does not fit an int; let the formula take an int64_t");
+        attributes[i - n].integer = value;
       }
     }
     for (int i = 0; i < others; ++i) inputs[n + i].tensor = tensor_in(args[tensors + i]);
@@ -40,7 +45,7 @@ struct FormulaCall {
 
   FormulaInput inputs[2 * most_formula_parameters + 1];
   const OpdockTensor* outputs[most_formula_parameters + 1] = {};  // row-major; null if not wanted
-  double attributes[most_formula_parameters] = {};
+  FormulaAttribute attributes[most_formula_parameters] = {};
   int64_t count;
 };
 
