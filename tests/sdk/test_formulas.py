@@ -64,7 +64,7 @@ def with_gradients(function, inputs, out_grad):
 @each_formula
 @pytest.mark.parametrize("dtype", TOLERANCES)
 def test_values_and_gradients_are_pytorchs(ops, name, attributes, count, reference, dtype):
-    *inputs, out_grad = (torch.randn(3, 431, dtype=dtype) for _ in range(count + 1))
+    *inputs, out_grad = (torch.randn(3, 831, dtype=dtype) for _ in range(count + 1))
     results = with_gradients(lambda *x: getattr(ops, name)(*x, *attributes), inputs, out_grad)
     expected = with_gradients(reference, [x.double() for x in inputs], out_grad)
     for result, exact in zip(results, expected, strict=True):

@@ -80,7 +80,7 @@ OPDOCK_MATH_FUNCTION(expm1, detail::expm1_of(x), math::exp(x))
 OPDOCK_MATH_FUNCTION(log, detail::log_of(x), 1 / x)
 OPDOCK_MATH_FUNCTION(log1p, detail::log1p_of(x), 1 / (1 + x))
 OPDOCK_MATH_FUNCTION(sigmoid, detail::sigmoid_of(x), y* math::sigmoid(-x))
-OPDOCK_MATH_FUNCTION(softplus, select(x > 0, x, 0) + math::log1p(math::exp(-detail::magnitude(x))),
+OPDOCK_MATH_FUNCTION(softplus, select(x > 0, x, 0) + math::log1p(detail::decay_of(x)),
                      math::sigmoid(x))
 OPDOCK_MATH_FUNCTION(relu, select(x <= 0, 0, x), select(x > 0, V(1), V(0)))
 OPDOCK_MATH_FUNCTION(tanh, detail::tanh_of(x), 1 - y * y)

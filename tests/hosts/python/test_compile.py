@@ -83,7 +83,10 @@ def test_headers_and_archives_that_flags_or_variables_find_are_followed(
     opdock.compile(source, flags)
     (folder / "name.h").write_text('#define VERSION "3"\n')
     assert (version_of(opdock.compile(source, flags)), builds()) == ("3", 4)
-    subprocess.check_call(["ar", "r", folder / "libempty.a", folder / "name.h"])
+    subprocess.check_call(
+        ["cc", "-c", "-xc", "-", "-o", folder / "one.o"], stdin=subprocess.DEVNULL
+    )
+    subprocess.check_call(["ar", "rs", folder / "libempty.a", folder / "one.o"])
     opdock.compile(source, flags)
     assert builds() == 5
     with pytest.raises(opdock.Error, match="it builds one source"):

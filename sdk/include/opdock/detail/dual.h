@@ -46,10 +46,10 @@ OPDOCK_INLINE auto value_of(const T& x) {
 }
 
 // slope * factor, where a slope of 0 stays 0 even beside an infinity: sqrt(a) + b has the slope 1
-// along b at a = 0. It is -0.0 because the compiler drops an addition of that.
+// along b at a = 0. A constant has -0.0, since the compiler drops an addition of that.
 template <class T>
 OPDOCK_INLINE T chain(T slope, T factor) {
-  return choose(slope == 0, T{-0.0}, slope * factor);
+  return choose(slope == 0, slope, slope * factor);
 }
 template <class T>
 OPDOCK_INLINE Dual<T, 1> chain(const Dual<T, 1>& slope, const Dual<T, 1>& factor) {

@@ -8,9 +8,9 @@
 
 namespace opdock::detail {
 
-inline constexpr int64_t formula_block = 512;
+inline constexpr int64_t formula_block = 1024;
 // Blocks are padded to whole vectors, so that an element's result does not depend on its place.
-inline constexpr int64_t formula_lanes = 16;
+inline constexpr int64_t formula_lanes = 64;
 
 // ---- The 16-bit floats, without the branches that Float16 and BFloat16 have.
 
@@ -71,8 +71,18 @@ struct Block {
   const T* inputs[2 * most_formula_parameters + 1];
   T* outputs[most_formula_parameters + 1];
   const FormulaAttribute* attributes;
-  int64_t count;  // a multiple of formula_lanes
+  int64_t count;    // a multiple of formula_lanes
+  uint8_t* unread;  // a byte for each element
 };
+
+// A run that goes through a buffer is followed by a spell of computing, in which the next can load.
+template <int ForWriting, class Stored>
+void prefetch_after(const Stored* run, int64_t count) {
+  const auto next = reinterpret_cast<uintptr_t>(run + count);
+  for (uintptr_t at = next; at < next + count * sizeof(Stored); at += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(at), ForWriting);  // NOLINT(*-int-to-ptr)
+  }
+}
 
 // The elements from `first` on, in `buffer` unless they can be read where they lie.
 template <class Stored>
@@ -91,6 +101,7 @@ const Wide<Stored>* read_block(const Stored* data, const JoinedAxes<OPDOCK_MAX_R
     const Stored* from = data + axes.offset_of(first + done);
     if (stride == 1 && size >= 8) {
       widen_run(from, buffer + done, size);
+      prefetch_after<0>(from, size);
     } else if (stride == 0) {
       const Wide<Stored> value = *from;
       for (int64_t i = 0; i < size; ++i) buffer[done + i] = value;
@@ -115,7 +126,9 @@ void run_blocks(const Context& ctx, const FormulaCall& call, int inputs, int out
   T* const all_buffers = ctx.scratch<T>(ctx.thread_count() * (inputs + outputs) * formula_block);
   const auto run_piece = [&](int64_t begin, int64_t end, int worker) {
     T* const buffers = all_buffers + worker * (inputs + outputs) * formula_block;
+    alignas(64) uint8_t unread[formula_block];
     Block<T> block;
+    block.unread = unread;
     block.attributes = call.attributes;
     for (int64_t index = begin; index < end; ++index) {
       const int64_t first = index * formula_block;
@@ -146,7 +159,9 @@ void run_blocks(const Context& ctx, const FormulaCall& call, int inputs, int out
       run_block(block);
       for (int k = 0; k < outputs && !writes_in_place; ++k) {
         if (call.outputs[k] == nullptr) continue;
-        narrow_run(block.outputs[k], static_cast<Stored*>(call.outputs[k]->data) + first, count);
+        Stored* const to = static_cast<Stored*>(call.outputs[k]->data) + first;
+        narrow_run(block.outputs[k], to, count);
+        prefetch_after<1>(to, count);
       }
     }
   };
@@ -175,6 +190,8 @@ struct BlockLoop {
     const int64_t count = block.count & -formula_lanes;
     OPDOCK_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) {
+      // To fill a vector with bytes, GCC interleaves four vectors of floats, which hides latency.
+      block.unread[i] = static_cast<uint8_t>(i);
       Pass<Formula, Order>::template run<T>(stateless<Formula>(this), BlockElement<T>{block, i},
                                             attributes);
     }

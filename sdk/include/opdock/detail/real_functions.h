@@ -100,17 +100,25 @@ constexpr T ln2_high = is_single<T> ? 0x1.62e4p-1 : 0x1.62e42feep-1;
 template <class T>
 constexpr T ln2_low = is_single<T> ? 0x1.7f7d1cf79abcap-20 : 0x1.a39ef35793c76p-33;
 
-// e^x is (1 + rest) * scales[0] * scales[1]. With two scales, a subnormal result comes out right.
+// e^x is (1 + rest) * 2^n, where n wraps around if it is negative.
 template <class T>
 struct Exponential {
   T rest;
-  T scales[2];
+  BitsOf<T> n;
 };
 
+// Beyond it e^x is infinite, and e^-x is 0.
+template <class T>
+constexpr T exp_limit = is_single<T> ? 105 : 746;
+
+template <class T>
+OPDOCK_INLINE T power_of_two(BitsOf<T> n) {
+  return same_bits<T>((n + Format<T>::bias) << Format<T>::fraction);
+}
+
+// `x` must be within the limit.
 template <class T>
 OPDOCK_INLINE Exponential<T> exponential(T x) {
-  constexpr T limit = is_single<T> ? 105 : 746;
-  x = choose(magnitude(x) > limit, with_sign_of(limit, x), x);
   const T shifted = x * static_cast<T>(0x1.71547652b82fep0) + rounder<T>;
   const T n = shifted - rounder<T>;
   const T r = x - n * ln2_high<T> - n * ln2_low<T>;
@@ -123,24 +131,38 @@ OPDOCK_INLINE Exponential<T> exponential(T x) {
                       2.7557241155916255e-06, 2.755723980054245e-07, 2.511018146442351e-08,
                       2.092535705048139e-09);
   }
-  const BitsOf<T> both = bits_of(shifted) - bits_of(rounder<T>) + 2 * Format<T>::bias;
-  const BitsOf<T> half = both >> 1;
-  return {r + r * r * tail,
-          {same_bits<T>(half << Format<T>::fraction),
-           same_bits<T>((both - half) << Format<T>::fraction)}};
+  return {r + r * r * tail, bits_of(shifted) - bits_of(rounder<T>)};
 }
 
+// With two factors for 2^n, the largest and the subnormal results come out right.
 template <class T>
 OPDOCK_INLINE T exp_of(T x) {
+  const Exponential<T> e =
+      exponential(choose(magnitude(x) > exp_limit<T>, with_sign_of(exp_limit<T>, x), x));
+  const BitsOf<T> half = ((e.n + 2048) >> 1) - 1024;
+  return (1 + e.rest) * power_of_two<T>(half) * power_of_two<T>(e.n - half);
+}
+
+// e^-|x|, in fewer steps.
+template <class T>
+OPDOCK_INLINE T decay_of(T x) {
+  const Exponential<T> e =
+      exponential(-choose(magnitude(x) > exp_limit<T>, exp_limit<T>, magnitude(x)));
+  const T scale = power_of_two<T>(e.n + 64);
+  return (e.rest * scale + scale) * T{0x1p-64};
+}
+
+// For an x from -80 to 80.
+template <class T>
+OPDOCK_INLINE T moderate_expm1_of(T x) {
   const Exponential<T> e = exponential(x);
-  return (1 + e.rest) * e.scales[0] * e.scales[1];
+  const T scale = power_of_two<T>(e.n);
+  return e.rest * scale + (scale - 1);
 }
 
 template <class T>
 OPDOCK_INLINE T expm1_of(T x) {
-  const Exponential<T> e = exponential(x);
-  const T scale = e.scales[0] * e.scales[1];
-  const T result = choose(x > 40, exp_of(x), e.rest * scale + (scale - 1));
+  const T result = choose(magnitude(x) > 40, exp_of(x) - 1, moderate_expm1_of(x));
   return choose(x == 0, x, result);
 }
 
@@ -181,18 +203,16 @@ OPDOCK_INLINE T log1p_of(T x) {
 
 template <class T>
 OPDOCK_INLINE T tanh_of(T x) {
-  const Exponential<T> e = exponential(-2 * magnitude(x));
-  const T scale = e.scales[0] * e.scales[1];
-  const T t = e.rest * scale + (scale - 1);
+  const T t = moderate_expm1_of(-2 * choose(magnitude(x) > 20, T{20}, magnitude(x)));
   return with_sign_of(magnitude(t / (t + 2)), x);
 }
 
 // sigmoid(x) and sigmoid(-x) share all but their last step.
 template <class T>
 OPDOCK_INLINE T sigmoid_of(T x) {
-  const T small = exp_of(-magnitude(x));
+  const T small = decay_of(x);
   const T upper = 1 / (1 + small);
-  return choose(x < 0, small * upper, upper);
+  return choose(x < 0, small, T{1}) * upper;
 }
 
 // By Newton's method for 1 / sqrt(x), from a guess that halves the exponent. The instruction can't
@@ -219,8 +239,8 @@ OPDOCK_INLINE float erf_of(float x) {
   const float near = t + t * polynomial(t * t, 0.128379166, -0.37612626, 0.112836003, -0.0268544424,
                                         0.00518953241, -0.000802081719, 7.88903853e-05);
   const float far =
-      1 - exp_of(polynomial(t - 1, -1.84960556, -2.63896608, -0.843127489, -0.041458711,
-                            0.00981079787, -0.00176059897, 0.000166701633));
+      -moderate_expm1_of(polynomial(t - 1, -1.84960556, -2.63896608, -0.843127489, -0.041458711,
+                                    0.00981079787, -0.00176059897, 0.000166701633));
   return with_sign_of(magnitude(choose(t < 1, near, far)), x);
 }
 
@@ -233,10 +253,12 @@ OPDOCK_INLINE double off_integer(double x) {
 // with a float is exact, and together they are enough for the largest float.
 OPDOCK_INLINE double turns_of(float x) {
   const double t = magnitude(x);
+  // These products are small enough to need less care.
+  const double fourth = t * 0x1.d1f534d0p-90;
+  const double rest = t * 0x1.b81b6c50p-119;
   return off_integer(t * 0x1.45f306d0p-3) + off_integer(t * 0x1.93910540p-32) +
-         off_integer(t * 0x1.4fe13ab0p-61) + off_integer(t * 0x1.d1f534d0p-90) +
-         off_integer(t * 0x1.b81b6c50p-119) + off_integer(t * 0x1.5993c400p-150) +
-         off_integer(t * 0x1.c820ff20p-177);
+         off_integer(t * 0x1.4fe13ab0p-61) + (fourth - ((fourth + 0x1p52) - 0x1p52)) +
+         (rest - ((rest + 0x1p52) - 0x1p52)) + t * (0x1.5993c400p-150 + 0x1.c820ff20p-177);
 }
 
 // sin(2 pi t), for any t from -4 to 4.
