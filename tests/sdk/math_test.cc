@@ -101,6 +101,17 @@ TYPED_TEST(Math, EachFunctionKeepsItsBound) {
   EXPECT_BOUND(abs, 0, std::abs(x));
 }
 
+TYPED_TEST(Math, ClampPassesNanOnAndPrefersItsUpperBound) {
+  const TypeParam one = 1;
+  const TypeParam nan = NAN;
+  EXPECT_EQ(math::clamp(one, 2, 3), 2);
+  EXPECT_EQ(math::clamp(one, -1, 0), 0);
+  EXPECT_EQ(math::clamp(one, 3, 2), 2);
+  EXPECT_TRUE(std::isnan(math::clamp(nan, 3, 2)));
+  EXPECT_TRUE(std::isnan(math::clamp(one, nan, 0)));
+  EXPECT_TRUE(std::isnan(math::clamp(one, 2, nan)));
+}
+
 TYPED_TEST(Math, FunctionsOfTwoKeepTheirBoundsAndPassNanOn) {
   using T = TypeParam;
   std::vector<T> x = samples<T>(2);

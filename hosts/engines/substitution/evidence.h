@@ -12,7 +12,7 @@ namespace opdock::substitution {
 enum class Fill { other, zeros, ones };
 
 // These return as soon as they know.
-Fill fill_of(const OpdockTensor& tensor);
+Fill fill_of(const OpdockTensor& raw);
 // Whether it has two finite elements that differ, or else is one finite number other than 0.
 bool is_varied(const OpdockTensor& tensor);
 

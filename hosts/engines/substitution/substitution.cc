@@ -259,7 +259,8 @@ Source Substitution::run_kernel(const Site& site, Entry& entry, EngineCall& call
 Source Substitution::try_kernel(const Site& site, Entry& entry, EngineCall& call) {
   // Trials that cost time and decide nothing become rare.
   constexpr int64_t patience = 8;
-  if (entry.wasted_trials >= patience && ++entry.wasted_trials % 64 != 0) {
+  const bool is_impatient = entry.wasted_trials >= patience;
+  if (is_impatient && ++entry.wasted_trials % 64 != 0) {
     count_left(site, entry, entry.why_undecided);
     return Source::none;
   }

@@ -101,7 +101,8 @@ OPDOCK_INLINE detail::Common<A, B> max(const A& first, const B& second) {
   const Result b = second;
   const auto x = detail::value_of(a);
   const auto y = detail::value_of(b);
-  const Result larger = select((x > y) | (x != x), a, b);
+  const bool is_nan = detail::is_nan(x);
+  const Result larger = select((x > y) | is_nan, a, b);
   if constexpr (detail::is_dual<Result>) {
     const Result tie = 0.5 * a + 0.5 * b;
     return {math::max(a.value, b.value), select(x == y, tie, larger).slopes};
@@ -129,9 +130,9 @@ OPDOCK_INLINE auto clamp(const T& x, const A& lowest, const B& highest) {
   const auto a = detail::value_of(low);
   const auto b = detail::value_of(high);
   const auto given = detail::value_of(Result(x));
-  const Result raised = select((given < a) | (a != a), low, x);
-  const auto y = detail::value_of(raised);
-  return select(((y > b) | (a >= b) | (b != b)) & (y == y), high, raised);
+  const Result within = select((given > b) | (a >= b), high, select(given < a, low, x));
+  const Result bounded = select(detail::is_nan(a), low, select(detail::is_nan(b), high, within));
+  return select(detail::is_nan(given), x, bounded);
 }
 
 template <class A, class B>

@@ -7,3 +7,7 @@ foreach(version 1 2)
   target_compile_options(graph_test_redefined${version} PRIVATE -O0)
   add_dependencies(graph_test_ops graph_test_redefined${version})
 endforeach()
+
+# The tests build it with several flags. This target gives clang-tidy its compile command.
+add_library(strangers_objects OBJECT EXCLUDE_FROM_ALL substitution/strangers.cc)
+target_include_directories(strangers_objects PRIVATE "${PROJECT_SOURCE_DIR}/sdk/include")

@@ -108,6 +108,7 @@ class Chooser {
     }
     std::deque<Description> descriptions;
     std::vector<Value> inputs;
+    inputs.reserve(pattern.inputs.size());
     for (const Operand& operand : pattern.inputs) {
       inputs.push_back(operand.value != nullptr ? TensorView(&descriptions.emplace_back(operand))
                                                 : Value());

@@ -47,7 +47,7 @@ struct GraphNode {
   GraphValue* output() const { return outputs.empty() ? nullptr : outputs[0]; }
 
   template <class T>
-  T attribute(std::string_view key, T otherwise) const {
+  T attribute(std::string_view key, const T& otherwise) const {
     const auto found = attributes.find(key);
     const T* value = found != attributes.end() ? std::get_if<T>(&found->second) : nullptr;
     return value != nullptr ? *value : otherwise;

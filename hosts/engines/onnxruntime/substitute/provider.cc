@@ -31,6 +31,7 @@ class Provider : public OrtEp {
   Provider(const Api& api, std::shared_ptr<NamedSubstitution> named)
       : OrtEp{.ort_version_supported = Api::version}, api_(api), named_(std::move(named)) {
     if (named_ != nullptr) {
+      // NOLINTNEXTLINE(modernize-make-shared): clang can't yet make an aggregate with parentheses.
       shared_.reset(new ClaimedNode::Shared{
           api, {named_, &named_->substitution}, EngineSessions(api, environment_of(api))});
     }
@@ -142,6 +143,7 @@ class Factory : public OrtEpFactory {
                   const OrtKeyValuePairs* const*, size_t, const OrtSessionOptions* options,
                   const OrtLogger*, OrtEp** ep) noexcept {
       const Api& ort = static_cast<Factory*>(factory)->api_;
+      // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): catch_errors handles it.
       return ort.catch_errors([&] { *ep = new Provider(ort, find_substitution(ort, options)); });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* ep) noexcept { delete static_cast<Provider*>(ep); };

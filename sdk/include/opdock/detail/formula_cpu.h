@@ -25,7 +25,7 @@ OPDOCK_INLINE float widened(Float16 x) {
 }
 
 OPDOCK_INLINE void narrow(float x, BFloat16& to) {
-  const uint32_t bits = bits_of(choose(x != x, NAN, x));
+  const uint32_t bits = bits_of(choose(is_nan(x), NAN, x));
   to.bits = static_cast<uint16_t>(shift_rounded(bits, 16));
 }
 
@@ -36,7 +36,7 @@ OPDOCK_INLINE void narrow(float x, Float16& to) {
   const uint32_t normal = shift_rounded(bits_of(size) - (112U << 23), 13);
   const float finite =
       choose(size < 0x1p-14F, same_bits<float>(subnormal), same_bits<float>(normal));
-  const uint32_t rest = bits_of(choose(x != x, same_bits<float>(0x7e00U), finite));
+  const uint32_t rest = bits_of(choose(is_nan(x), same_bits<float>(0x7e00U), finite));
   to.bits = static_cast<uint16_t>(rest | (bits_of(x) >> 16 & 0x8000U));
 }
 

@@ -74,6 +74,11 @@ OPDOCK_INLINE T magnitude(T x) {
   }
 }
 
+template <class T>
+OPDOCK_INLINE bool is_nan(T x) {
+  return x != x;  // NOLINT(misc-redundant-expression)
+}
+
 // `x` must not be negative.
 template <class T>
 OPDOCK_INLINE T with_sign_of(T x, T sign) {
@@ -246,7 +251,7 @@ OPDOCK_INLINE float erf_of(float x) {
 
 // x less the nearest integer, for any x that is not negative.
 OPDOCK_INLINE double off_integer(double x) {
-  return choose(x < 0x1p52, x - ((x + 0x1p52) - 0x1p52), x - x);
+  return choose(x < 0x1p52, x - ((x + 0x1p52) - 0x1p52), 0 * x);
 }
 
 // The angle |x| in turns, less whole turns. Each part of 1 / (2 pi) has 29 bits, so its product

@@ -61,7 +61,8 @@ def substitute(
         devices = sys.modules["onnxruntime"].get_ep_devices()
         options.add_provider_for_devices([d for d in devices if d.ep_name == _CPU_PROVIDER][:1], {})
     name = _names[options] = entries["name"].encode()
-    weakref.finalize(options, library().opdock_onnxruntime_forget_report, name).atexit = False
+    forget: Any = weakref.finalize(options, library().opdock_onnxruntime_forget_report, name)
+    forget.atexit = False
     return session_options
 
 

@@ -130,7 +130,8 @@ def _constant_tensors(constants: object) -> list[torch.Tensor]:
     if isinstance(constants, torch.nn.Module):
         constants = constants.parameters()
     is_collection = isinstance(constants, Iterable) and not isinstance(constants, torch.Tensor)
-    tensors = list(constants) if is_collection else [constants]  # type: ignore[call-overload]
+    given: Any = constants
+    tensors: list[Any] = list(given) if is_collection else [given]
     if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
         raise Error(f"constants must be a module or tensors, not {type(constants).__name__}")
     dtypes = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int8, torch.uint8)
