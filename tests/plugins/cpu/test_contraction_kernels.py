@@ -127,7 +127,7 @@ def test_each_kernel_is_chosen_for_its_kind_and_is_exact(runtimes, kernel, equat
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN's sgemm is tuned for x86 alone")
-@pytest.mark.parametrize(("batch", "length"), [(1, 515), (2, 128)])
+@pytest.mark.parametrize(("batch", "length"), [(1, 1027), (2, 128)])
 def test_attention_scores_in_float32_run_on_onednn(runtimes, batch, length):
     generator = np.random.default_rng(1)
     equation = "bshd,bthd->bhst"
