@@ -71,7 +71,7 @@ Route::Route(OpdockRuntime* runtime, const char* dialect, const EngineOp& op,
             "its mapping reads the elements of a tensor that is large or not on the CPU");
     read.push_back(i);
   }
-  kind = text(kind_of(op, call, context.read), " -> ", kernel, " from ", plugin);
+  kind = text(kind_of(op, call, context.read), " -> ", kernel_name());
 }
 
 void Route::infer_outputs(MappingContext& context) {

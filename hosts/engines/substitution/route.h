@@ -32,6 +32,8 @@ class Route {
 
   OpdockRuntime* runtime() const { return runtime_; }
   const char* mapped_op() const { return signature_->name; }
+  // The name under which a decision records this kernel, and by which a difference is found.
+  std::string kernel_name() const { return text(kernel, " from ", plugin); }
 
   std::string kernel;  // "softmax (cpu float32 highway)"
   std::string plugin;

@@ -204,7 +204,7 @@ void Substitution::follow_decision(const Site& site, Entry& entry) {
   if (entry.state != Entry::State::undecided) return;
   Route& route = *entry.route;
   std::unique_lock lock(mutex());
-  entry.decision = decisions_->find_difference(text(route.kernel, " from ", route.plugin));
+  entry.decision = decisions_->find_difference(route.kernel_name());
   if (!entry.decision) entry.decision = decisions_->find(route.kind);
   const Decision* decision = entry.decision.get();
   if (decision == nullptr || (decision->verdict == Verdict::right && times())) return;

@@ -46,7 +46,7 @@ class TrialRun {
   Trial undecided(std::string why) const { return {{}, std::move(why), has_run_engine_}; }
   Trial decided(Verdict verdict) {
     decision_.verdict = verdict;
-    decision_.kernel = text(route_.kernel, " from ", route_.plugin);
+    decision_.kernel = route_.kernel_name();
     return {std::move(decision_), "", true};
   }
   Trial differs(std::string difference) {
