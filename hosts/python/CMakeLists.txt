@@ -11,7 +11,8 @@ function(opdock_install_python)
   endforeach()
 endfunction()
 
-find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module NumPy
+  OPTIONAL_COMPONENTS Development.SABIModule)
 if(Python_FOUND)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
     OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -24,11 +25,12 @@ if(NOT Python_FOUND OR NOT nanobind_FOUND OR NOT dlpack_FOUND)
 endif()
 
 # opdock_add_extension(TARGET FOLDER source...) builds the module `_native` of the package in FOLDER.
-# All such modules are in one domain of nanobind, and so accept each other's objects.
+# All such modules are in one domain of nanobind, and so accept each other's objects. They keep to the
+# stable ABI of Python 3.12; for Python 3.11, nanobind builds them for that version alone.
 function(opdock_add_extension target folder)
   set(is_unity ${CMAKE_UNITY_BUILD})
   set(CMAKE_UNITY_BUILD OFF)  # for nanobind's own library
-  nanobind_add_module(${target} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdock ${ARGN})
+  nanobind_add_module(${target} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN opdock ${ARGN})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME _native UNITY_BUILD ${is_unity})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_compile_options(${target} PRIVATE -O2 -fno-plt)

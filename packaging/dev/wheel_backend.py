@@ -21,8 +21,10 @@ from dev.bundle import bundle
 from dev.checkout import PREFIX
 from dev.process import DevError, run_step
 
-# The wheel's tag, for every hook. It needs this Python, and the glibc of the environment's sysroot.
-_PYTHON = next(sys_tags())
+# The wheel's tag, for every hook. It needs the glibc of the environment's sysroot, and the stable ABI
+# of Python 3.12. A Python that lacks that ABI, such as 3.11, gets a wheel for itself alone.
+_TAGS = list(sys_tags())
+_PYTHON = next((tag for tag in _TAGS if (tag.interpreter, tag.abi) == ("cp312", "abi3")), _TAGS[0])
 _PLATFORM = f"manylinux_2_28_{platform.machine()}"
 os.environ["SKBUILD_WHEEL_TAGS"] = f"{_PYTHON.interpreter}-{_PYTHON.abi}-{_PLATFORM}"
 

@@ -146,14 +146,12 @@ def prepend(variable, *folders):
     os.environ[variable] = os.pathsep.join(filter(None, [*map(str, folders), os.getenv(variable)]))
 
 
-def switch_to_python_of(build):
-    """Any python3 may start the runner, but the native module loads in only one version."""
-    [module] = build.glob("stage/python/opdock/_native.cpython-*.so")
-    minor = int(re.search(r"cpython-3(\d+)", module.name)[1])
-    if sys.version_info[:2] != (3, minor):
-        python = shutil.which(f"python3.{minor}")
+def switch_to_supported_python():
+    """Any python3 may start the runner, but the native module needs Python 3.12 or later."""
+    if sys.version_info < (3, 12):
+        python = next(filter(None, (shutil.which(f"python3.{n}") for n in range(12, 30))), None)
         if python is None:
-            sys.exit(f"run: this build needs Python 3.{minor}, but no python3.{minor} is on PATH")
+            sys.exit("run: this build needs Python 3.12 or later, but none is on PATH")
         os.execv(python, [python, *sys.argv])
     if importlib.util.find_spec("numpy") is None:
         sys.exit(f"run: this needs NumPy, which {sys.executable} lacks")
@@ -201,7 +199,7 @@ def main():
     parser.add_argument("--patience", type=float, default=1, help="multiplies the time limits")
     options = parser.parse_args()
     build = Path(os.environ.setdefault("OPDOCK_BUILD_DIR", str(ROOT / "build")))
-    switch_to_python_of(build)
+    switch_to_supported_python()
     logs = options.logs.resolve()
     logs.mkdir(parents=True, exist_ok=True)
     set_up_environment(build, logs)

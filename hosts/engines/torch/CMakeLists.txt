@@ -1,7 +1,8 @@
 if(NOT TARGET opdock_python)
   return()
 endif()
-find_package(Python 3.11 QUIET REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 QUIET REQUIRED COMPONENTS Interpreter Development.Module
+  OPTIONAL_COMPONENTS Development.SABIModule)
 
 # It links nothing of PyTorch, whose functions it looks up in the running process.
 opdock_add_extension(opdock_torch opdock/torch

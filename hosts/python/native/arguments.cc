@@ -68,7 +68,7 @@ bool is_list(nb::handle object) {
 
 // The core checks this too, but only once every item has been converted.
 void check_tensor_count(nb::handle object) {
-  const Py_ssize_t size = is_list(object) ? PySequence_Fast_GET_SIZE(object.ptr()) : 0;
+  const size_t size = is_list(object) ? item_count(object) : 0;
   require(size <= OPDOCK_MAX_LIST_SIZE, "it has ", size, " tensors, but the limit is ",
           OPDOCK_MAX_LIST_SIZE);
 }
@@ -93,11 +93,11 @@ void Arguments::bind(PyObject* const* objects, size_t positional_count, PyObject
   require(positional_count <= objects_.size(), op, ": got ", positional_count,
           " arguments, but the schema is ", schema_.info->schema);
   std::copy_n(objects, positional_count, objects_.begin());
-  for (Py_ssize_t i = 0; keywords != nullptr && i < PyTuple_GET_SIZE(keywords); ++i) {
-    const size_t index = find_parameter(PyTuple_GET_ITEM(keywords, i));
+  for (size_t i = 0; keywords != nullptr && i < item_count(keywords); ++i) {
+    const size_t index = find_parameter(item_at(keywords, i));
     nb::handle& slot = index < objects_.size() ? objects_[index] : out_;
     if (slot)
-      fail(ErrorCode::invalid_argument, op, ": ", nb::str(PyTuple_GET_ITEM(keywords, i)).c_str(),
+      fail(ErrorCode::invalid_argument, op, ": ", nb::str(item_at(keywords, i)).c_str(),
            " is given twice");
     slot = objects[positional_count + i];
   }
@@ -143,11 +143,11 @@ Span<Value> Arguments::convert() {
 template <class ConvertItem>
 Value Arguments::convert_list(nb::handle object, const ConvertItem& convert_item) {
   if (!is_list(object)) fail_expected("a list or tuple", object);
-  const Span<Value> items = allocate<Value>(arena_, PySequence_Fast_GET_SIZE(object.ptr()));
+  const Span<Value> items = allocate<Value>(arena_, item_count(object));
   const size_t first = list_items_.size();
   list_items_.reserve(first + items.size());
   for (size_t i = 0; i < items.size(); ++i) {
-    list_items_.push_back(nb::borrow(PySequence_Fast_GET_ITEM(object.ptr(), i)));
+    list_items_.push_back(nb::borrow(item_at(object, i)));
   }
   size_t i = 0;
   const auto convert_all = [&] {

@@ -21,7 +21,7 @@ class Arguments {
   // Puts the objects of a vectorcall in the schema's order. They are borrowed.
   void bind(PyObject* const* objects, size_t positional_count, PyObject* keywords);
   void bind(const nb::tuple& objects) {
-    bind(PySequence_Fast_ITEMS(objects.ptr()), objects.size(), nullptr);
+    bind(borrow_items(objects).data(), objects.size(), nullptr);
   }
   // Null for those that were left out.
   Span<const nb::handle> objects() const { return objects_; }

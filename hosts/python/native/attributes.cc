@@ -35,7 +35,7 @@ bool to_bool(nb::handle object) {
 }
 
 double to_float(nb::handle object) {
-  if (PyFloat_CheckExact(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyFloat_CheckExact(object.ptr())) return PyFloat_AsDouble(object.ptr());
   const double value =
       PyFloat_AsDouble((PyLong_Check(object.ptr()) ? nb::borrow(object) : plain(object)).ptr());
   if (value == -1) check_conversion("a real number", object);
@@ -86,7 +86,7 @@ template <class Item, class Convert>
 nb::tuple tuple_of(Span<const Item> items, const Convert& convert) {
   nb::object tuple = own(PyTuple_New(static_cast<Py_ssize_t>(items.size())));
   for (size_t i = 0; i < items.size(); ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, convert(items[i]).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i), convert(items[i]).release().ptr());
   }
   return nb::steal<nb::tuple>(tuple.release());
 }

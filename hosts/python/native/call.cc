@@ -57,7 +57,7 @@ class Call {
     try {
       return convert();
     } catch (const std::exception& error) {
-      if (keywords != nullptr) count += PyTuple_GET_SIZE(keywords);
+      if (keywords != nullptr) count += item_count(keywords);
       count_failed_call(op_.runtime(), schema_.info->name, {objects, count}, error.what());
       throw;
     }
@@ -160,7 +160,7 @@ nb::object call_as_user(OpHandle& op, Schema& schema, PyObject* const* objects, 
   if (visible.size() <= 1) return visible.empty() ? nb::none() : result(visible[0]);
   nb::object results = own(PyTuple_New(static_cast<Py_ssize_t>(visible.size())));
   for (size_t i = 0; i < visible.size(); ++i) {
-    PyTuple_SET_ITEM(results.ptr(), i, result(visible[i]).release().ptr());
+    PyTuple_SetItem(results.ptr(), static_cast<Py_ssize_t>(i), result(visible[i]).release().ptr());
   }
   return results;
 }
@@ -179,8 +179,9 @@ nb::object call_for(OpHandle& op, const nb::tuple& objects, const nb::list& want
     if (wanted.size() != call.outputs.size()) {
       fail(ErrorCode::stale, schema.info->name, ": a reload has changed its outputs");
     }
-    call.run(call.prepare(PySequence_Fast_ITEMS(objects.ptr()), objects.size(), nullptr, [&] {
-      call.arguments.bind(objects);
+    const std::vector<PyObject*> items = borrow_items(objects);
+    call.run(call.prepare(items.data(), items.size(), nullptr, [&] {
+      call.arguments.bind(items.data(), items.size(), nullptr);
       for (size_t i = 0; i < wanted.size(); ++i) {
         call.outputs[i] = to_request(wanted[i], call.arguments.arena());
       }
@@ -202,7 +203,7 @@ nb::object bind(OpHandle& op, const nb::tuple& positional, const nb::dict& named
     objects.extend(named.values());
     const nb::tuple keywords(named.keys());
     Arguments arguments(schema);
-    arguments.bind(PySequence_Fast_ITEMS(objects.ptr()), positional.size(), keywords.ptr());
+    arguments.bind(borrow_items(objects).data(), positional.size(), keywords.ptr());
     require(!arguments.out(), schema.info->name, ": only a plain call takes out=");
     nb::list bound;
     for (const nb::handle object : arguments.objects())
@@ -235,15 +236,14 @@ PyObject* vectorcall(PyObject* self, PyObject* const* objects, size_t count, PyO
 
 PyObject* create_callable(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
   OpHandle* op = nullptr;
-  if (PyTuple_GET_SIZE(args) == 0 || !nb::try_cast(nb::handle(PyTuple_GET_ITEM(args, 0)), op) ||
-      op == nullptr) {
+  if (item_count(args) == 0 || !nb::try_cast(nb::handle(item_at(args, 0)), op) || op == nullptr) {
     PyErr_SetString(PyExc_TypeError, "an Op comes from opdock.ops");
     return nullptr;
   }
-  auto* self = reinterpret_cast<Callable*>(type->tp_alloc(type, 0));
+  auto* self = reinterpret_cast<Callable*>(PyType_GenericAlloc(type, 0));
   if (self == nullptr) return nullptr;
   self->vectorcall = vectorcall;
-  self->handle = Py_NewRef(PyTuple_GET_ITEM(args, 0));
+  self->handle = Py_NewRef(item_at(args, 0));
   self->op = op;
   return &self->head;
 }
@@ -251,7 +251,7 @@ PyObject* create_callable(PyTypeObject* type, PyObject* args, PyObject* /*keywor
 void destroy_callable(PyObject* self) {
   PyTypeObject* type = Py_TYPE(self);
   Py_DECREF(reinterpret_cast<Callable*>(self)->handle);
-  type->tp_free(self);
+  reinterpret_cast<freefunc>(PyType_GetSlot(type, Py_tp_free))(self);
   Py_DECREF(type);
 }
 

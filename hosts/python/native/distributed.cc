@@ -95,11 +95,9 @@ nb::object reshard(const TensorHandle& self, nb::handle encoded) {
 }  // namespace
 
 const OpdockMesh* find_mesh(Span<PyObject* const> objects) {
-  for (PyObject* const& object : objects) {
+  for (PyObject* object : objects) {
     const bool is_list = PyList_Check(object) || PyTuple_Check(object);
-    const size_t count = is_list ? PySequence_Fast_GET_SIZE(object) : 1;
-    for (PyObject* item :
-         Span<PyObject* const>(is_list ? PySequence_Fast_ITEMS(object) : &object, count)) {
+    for (PyObject* item : is_list ? borrow_items(object) : std::vector{object}) {
       if (nb::isinstance<MeshHandle>(item))
         return nb::cast<MeshHandle&>(nb::handle(item)).mesh.get();
       const TensorHandle* handle = TensorHandle::of(item);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <string_view>
+#include <vector>
 
 namespace opdock::python {
 
@@ -44,9 +45,22 @@ inline nb::object to_str(std::string_view text) {
   return own(PyUnicode_DecodeUTF8(text.data(), text.size(), "backslashreplace"));
 }
 
+// The stable ABI gives no pointer to the items of a list or tuple, so these read them one by one.
+// An item is borrowed. A subclass's own __len__ and __getitem__ are not run.
+inline size_t item_count(nb::handle sequence) { return Py_SIZE(sequence.ptr()); }
+inline PyObject* item_at(nb::handle sequence, size_t index) {
+  const auto get = PyList_Check(sequence.ptr()) ? PyList_GetItem : PyTuple_GetItem;
+  return get(sequence.ptr(), static_cast<Py_ssize_t>(index));
+}
+inline std::vector<PyObject*> borrow_items(nb::handle sequence) {
+  std::vector<PyObject*> items(item_count(sequence));
+  for (size_t i = 0; i < items.size(); ++i) items[i] = item_at(sequence, i);
+  return items;
+}
+
 [[noreturn]] inline void fail_expected(const char* what, nb::handle got) {
   fail(ErrorCode::invalid_argument, "expected ", what, ", but got ",
-       got.is_none() ? "None" : Py_TYPE(got.ptr())->tp_name);
+       got.is_none() ? "None" : nb::str(got.type().attr("__name__")).c_str());
 }
 
 // Runs a function of c_api.h while other Python threads go on.

@@ -35,7 +35,7 @@ void barrier(RuntimeHandle& runtime, nb::handle group) {
 void count_from_python(const RuntimeHandle& runtime, nb::handle op, const nb::tuple& objects,
                        const nb::bytes& cause) {
   count_failed_call(runtime, op.is_none() ? nullptr : nb::cast<const char*>(op),
-                    {PySequence_Fast_ITEMS(objects.ptr()), objects.size()}, cause.c_str());
+                    {borrow_items(objects).data(), objects.size()}, cause.c_str());
 }
 
 nb::tuple by_stride(int32_t ranks, int32_t stride, int32_t group_size) {

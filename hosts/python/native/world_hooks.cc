@@ -14,6 +14,16 @@ constinit uint64_t main_thread = 0;
 
 bool is_main_thread() { return PyThread_get_thread_ident() == main_thread; }
 
+bool has_gil() {
+#if PY_VERSION_HEX >= 0x030C0000
+  // The stable ABI lacks PyGILState_Check. A thread has no current state while it lacks the GIL.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  const PyThreadState* own = PyGILState_GetThisThreadState();
+  return own != nullptr && own == _PyThreadState_UncheckedGet();
+#endif
+}
+
 int raise_later(void* raw) {
   const std::unique_ptr<nb::python_error> error(static_cast<nb::python_error*>(raw));
   error->restore();
@@ -26,9 +36,7 @@ int32_t is_interrupted() {
   if (Py_IsInitialized() == 0) return 0;
   if (!is_main_thread()) {
     // This thread may be waiting for the main one, which needs the GIL to run the handlers.
-    const PyThreadState* own = PyGILState_GetThisThreadState();
-    const bool has_gil = own != nullptr && own == _PyThreadState_UncheckedGet();
-    if (has_gil) without_gil([]() -> OpdockError* { return nullptr; });
+    if (has_gil()) without_gil([]() -> OpdockError* { return nullptr; });
     return 0;
   }
   const nb::gil_scoped_acquire gil;

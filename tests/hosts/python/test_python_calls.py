@@ -190,7 +190,7 @@ def test_a_wrong_attribute_is_named(probe, name, value, message):
         (lambda p: p.scale_(2.0), "x: expected an array.* but got float"),
         (lambda p: p.scale(opdock.Meta([2], "float64")), "x: expected an array.* but got Meta"),
         (lambda p: p.times(X, 2**70), "y: the integer does not fit"),
-        (lambda p: p.join(X), "parts: expected a list or tuple, but got numpy.ndarray"),
+        (lambda p: p.join(X), "parts: expected a list or tuple, but got ndarray"),
         (lambda p: p.join([X, "a"]), "parts: item 1: expected an array"),
         (lambda p: p.join([X, None]), "probe.join: .*parts"),
         (lambda p: p.scale(X, out=3), "output out: expected an array, but got int"),

@@ -58,16 +58,18 @@ def runner():
     return module
 
 
-def test_the_runner_hands_over_to_the_python_that_the_build_is_for(tmp_path):
-    module = tmp_path / "stage/python/opdock/_native.cpython-399-x86_64-linux-gnu.so"
-    module.parent.mkdir(parents=True)
-    module.touch()
-    variables = {"OPDOCK_BUILD_DIR": tmp_path, "PATH": tmp_path}
-    command = [sys.executable, FOLDER / "run.py", "pattern"]
-    result = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert "needs Python 3.99, but no python3.99 is on PATH" in result.stderr
-    (tmp_path / "python3.99").symlink_to("/bin/echo")
-    assert subprocess.check_output(command, env=variables, text=True).endswith("run.py pattern\n")
+def test_an_old_python_hands_the_runner_over_to_a_newer_one(runner, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(os, "execv", lambda program, _: started.append(program))
+    (tmp_path / "python3.14").symlink_to(sys.executable)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "version_info", (3, 11))
+        runner.switch_to_supported_python()
+        (tmp_path / "python3.14").unlink()
+        with pytest.raises(SystemExit, match=r"needs Python 3\.12 or later"):
+            runner.switch_to_supported_python()
+    assert started == [str(tmp_path / "python3.14")]
 
 
 def test_the_sanitizer_is_given_our_kernels_and_no_others(runner, stage):

@@ -21,6 +21,7 @@ struct Config {
   PyObject* requires_grad;  // the descriptor
   PyObject* forward_ad;     // the module's variables
   PyObject* current_level;  // the name of the variable that is -1 outside forward mode
+  descrgetfunc read_descriptor;
 };
 
 constinit ThreadState state{};
@@ -30,15 +31,11 @@ bool is_among(PyObject* object, std::span<PyObject* const> types) {
   return std::ranges::find(types, reinterpret_cast<PyObject*>(Py_TYPE(object))) != types.end();
 }
 
-std::span<PyObject*> items_of(PyObject* sequence) {
-  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
-}
-
 // A subclass or a proxy may run code of its own before the dispatcher, which needs autograd on.
 bool item_needs_no_autograd(PyObject* object, bool is_recording) {
   if (is_among(object, config.tensor_types)) {
-    const descrgetfunc read = Py_TYPE(config.requires_grad)->tp_descr_get;
-    return !is_recording || own(read(config.requires_grad, object, nullptr)).is(Py_False);
+    return !is_recording ||
+           own(config.read_descriptor(config.requires_grad, object, nullptr)).is(Py_False);
   }
   return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object) ||
          PyUnicode_CheckExact(object) || object == Py_None ||
@@ -46,9 +43,12 @@ bool item_needs_no_autograd(PyObject* object, bool is_recording) {
 }
 
 bool needs_no_autograd(PyObject* object, bool is_recording) {
-  const auto test = [&](PyObject* item) { return item_needs_no_autograd(item, is_recording); };
-  const bool is_list = PyList_Check(object) || PyTuple_Check(object);
-  return is_list ? std::ranges::all_of(items_of(object), test) : test(object);
+  if (item_needs_no_autograd(object, is_recording)) return true;
+  if (!PyList_Check(object) && !PyTuple_Check(object)) return false;
+  for (size_t i = 0; i < item_count(object); ++i) {
+    if (!item_needs_no_autograd(item_at(object, i), is_recording)) return false;
+  }
+  return true;
 }
 
 bool can_skip_autograd(PyObject* args, PyObject* keywords) {
@@ -58,8 +58,8 @@ bool can_skip_autograd(PyObject* args, PyObject* keywords) {
   const bool is_recording = shim.is_grad_enabled();
   // A tensor that torch.func.vjp has saved may hide one that requires grad.
   if (is_recording && state.backward_pass() >= 0) return false;
-  for (PyObject* arg : items_of(args)) {
-    if (!needs_no_autograd(arg, is_recording)) return false;
+  for (size_t i = 0; i < item_count(args); ++i) {
+    if (!needs_no_autograd(item_at(args, i), is_recording)) return false;
   }
   PyObject* value = nullptr;
   for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, nullptr, &value);) {
@@ -71,10 +71,10 @@ bool can_skip_autograd(PyObject* args, PyObject* keywords) {
 
 PyObject* call(PyObject* entry, PyObject* args, PyObject* keywords) {
   try {
-    if (keywords != nullptr && PyDict_GET_SIZE(keywords) == 0) keywords = nullptr;
+    if (keywords != nullptr && PyDict_Size(keywords) == 0) keywords = nullptr;
     const bool skips = !state.is_excluded(config.autograd) && can_skip_autograd(args, keywords);
     if (skips) state.set_excluded(config.autograd, true);
-    nb::object result = nb::steal(Py_TYPE(entry)->tp_call(entry, args, keywords));
+    nb::object result = nb::steal(PyObject_Call(entry, args, keywords));
     if (skips) state.set_excluded(config.autograd, false);
     if (result && config.runtime->has_messages()) {
       nb::handle(config.runtime_object).attr("report_messages")();
@@ -101,7 +101,9 @@ bool prepare(nb::handle runtime, const nb::dict& given) {
             keep("requires_grad"),
             keep("forward_ad"),
             keep("forward_ad_level")};
-  return Py_TYPE(config.requires_grad)->tp_descr_get != nullptr;
+  config.read_descriptor = reinterpret_cast<descrgetfunc>(
+      PyType_GetSlot(Py_TYPE(config.requires_grad), Py_tp_descr_get));
+  return config.read_descriptor != nullptr;
 }
 
 nb::object wrap(nb::handle entry) {
