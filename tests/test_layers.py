@@ -135,7 +135,8 @@ def test_our_plugins_export_their_entry_alone_and_import_nothing_of_opdock(stage
             for flag in ("--defined-only", "--undefined-only")
         )
         assert defined.split() == ["opdock_plugin_init"]
-        assert "opdock" not in undefined.lower()
+        # The suffix marks a symbol of a bundled library.
+        assert "opdock" not in undefined.lower().replace(".opdock", "")
 
 
 def test_the_core_names_no_engine_or_world_and_opens_no_library(root):

@@ -42,15 +42,48 @@ function(opdock_install_files destination)
   endforeach()
 endfunction()
 
+# Whatever is installed uses private copies of its libraries; see private-libraries.cmake. Sanitizers
+# replace functions of the C++ runtime by name, so a build with them has no such copies.
+if(NOT OPDOCK_SANITIZE)
+  function(opdock_renames_symbols result program)
+    execute_process(COMMAND "${program}" --help OUTPUT_VARIABLE help ERROR_VARIABLE help)
+    if(NOT help MATCHES "--rename-dynamic-symbols")
+      set(${result} FALSE PARENT_SCOPE)
+    endif()
+  endfunction()
+  find_program(OPDOCK_PATCHELF patchelf VALIDATOR opdock_renames_symbols)
+  if(OPDOCK_PATCHELF)
+    install(DIRECTORY "${OPDOCK_STAGE}/lib/opdock/bundled" DESTINATION lib/opdock)
+  else()
+    message(WARNING "There is no patchelf 0.18 or later, so this build shares glog, oneDNN and the "
+      "C++ runtime with its host. It will fail beside an engine that has other versions of them.")
+  endif()
+endif()
+
+function(opdock_use_private_libraries target)
+  if(OPDOCK_PATCHELF)
+    set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/private-libraries.cmake")
+    list(JOIN CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES : system_folders)
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")
+    add_custom_command(TARGET ${target} POST_BUILD VERBATIM
+      COMMAND "${CMAKE_COMMAND}" "-DFILE=$<TARGET_FILE:${target}>"
+        "-DFOLDER=${OPDOCK_STAGE}/lib/opdock/bundled" "-DSYSTEM_FOLDERS=${system_folders}"
+        "-DSTATE=${PROJECT_BINARY_DIR}/private-libraries" "-DPATCHELF=${OPDOCK_PATCHELF}"
+        "-DNM=${CMAKE_NM}" "-DSTRIP=${CMAKE_STRIP}" -P "${script}")
+  endif()
+endfunction()
+
 # Builds a program or library in a folder of the stage, and installs it to that folder of the prefix.
 # Further arguments go to install(), such as EXPORT.
 function(opdock_install_target target destination)
   file(RELATIVE_PATH to_lib "/${destination}" "/lib")
+  file(RELATIVE_PATH to_bundled "/${destination}" "/lib/opdock/bundled")
   set_target_properties(${target} PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY "${OPDOCK_STAGE}/${destination}"
     LIBRARY_OUTPUT_DIRECTORY "${OPDOCK_STAGE}/${destination}"
-    INSTALL_RPATH "$ORIGIN/${to_lib}"
+    INSTALL_RPATH "$ORIGIN/${to_lib};$ORIGIN/${to_bundled}"
     # Otherwise CMake pads the path with empty entries, which stand for the working directory.
     BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${target} ${ARGN} DESTINATION "${destination}")
+  opdock_use_private_libraries(${target})
 endfunction()

@@ -9,6 +9,7 @@ dependencies:
   - cmake >=3.28,<5
   - ninja >=1.11
   - ccache >=4.8
+  - patchelf >=0.18
   - onednn >=3.13,<3.14 *threadpool*
   - libboost-devel 1.91.*  # Only headers are used, but this package has the CMake configuration.
   - glog 0.7.*

@@ -8,4 +8,3 @@ dependencies:
   - onnxruntime-cpp 1.24.* *cpu*
   - jaxlib 0.10.* *cpu*
   - scikit-build-core >=0.11,<2
-  - patchelf >=0.18

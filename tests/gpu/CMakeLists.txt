@@ -13,3 +13,7 @@ target_link_libraries(sample_rms_norm_cuda PRIVATE opdock_cuda_runtime)
 opdock_add_plugin(functor_cuda SOURCES "${PROJECT_SOURCE_DIR}/tests/sdk/swiglu.cu")
 set_target_properties(functor_cuda PROPERTIES OUTPUT_NAME functor CUDA_STANDARD 17)
 target_link_libraries(functor_cuda PRIVATE opdock_cuda_runtime)
+
+# bundle.py takes them to a machine whose C++ runtime may be older.
+opdock_use_private_libraries(sample_rms_norm_cuda)
+opdock_use_private_libraries(functor_cuda)

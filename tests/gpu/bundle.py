@@ -43,7 +43,7 @@ def copy(source, target, *ignored):
 
 def assemble(build, folder):
     """Laid out as a checkout whose build directory is build/, so that the fixtures work as ever."""
-    copy(build / "stage", folder / "build/stage", "cpu.so")
+    copy(build / "stage", folder / "build/stage", "cpu.so", "libdnnl*")
     for plugin in build.glob("tests/gpu/*.so"):
         copy(plugin, folder / "build/stage/share/opdock/tests" / plugin.name)
     bundle(folder / "build/stage")

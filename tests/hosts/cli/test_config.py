@@ -15,7 +15,7 @@ def flags_at(cli, stage, tmp_path):
         prefix = tmp_path.resolve() / name
         (prefix / "bin").mkdir(parents=True)
         program = shutil.copy(stage / "bin/opdock", prefix / "bin")
-        env = {"LD_LIBRARY_PATH": stage / "lib"}
+        env = {"LD_LIBRARY_PATH": f"{stage}/lib:{stage}/lib/opdock/bundled"}
         return prefix, cli("config", "--compile-flags", program=program, env=env).stdout
 
     return move

@@ -69,6 +69,7 @@ def test_each_program_hands_over_the_commands_of_the_others(cli, stage, program)
 
 def test_the_generator_runs_without_the_library(cli, root, stage, tmp_path):
     alone = shutil.copy(stage / "libexec/opdock/opdock-gen", tmp_path)
+    env = {"LD_LIBRARY_PATH": stage / "lib/opdock/bundled"}
     assert "libopdock" not in subprocess.check_output(["ldd", alone], text=True)
-    cli("gen", root / "samples/op_library/audio.yaml", "-o", tmp_path, program=alone)
+    cli("gen", root / "samples/op_library/audio.yaml", "-o", tmp_path, program=alone, env=env)
     assert (tmp_path / "audio_plugin.cc").exists()

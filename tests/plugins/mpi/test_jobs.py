@@ -194,7 +194,8 @@ def test_a_lone_process_loads_no_mpi_and_loading_the_plugin_starts_nothing(stage
 
 
 def test_one_of_several_processes_is_never_taken_for_a_world_of_one(stage, tmp_path):
-    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/opdock").mkdir(parents=True)
+    (tmp_path / "lib/opdock/bundled").symlink_to(stage / "lib/opdock/bundled")
     library = shutil.copy(stage / "lib/libopdock.so", tmp_path / "lib")
     code = f"""if True:
         from ctypes import CDLL, byref, c_char_p, c_void_p

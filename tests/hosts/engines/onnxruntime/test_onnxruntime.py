@@ -467,5 +467,5 @@ def test_an_adapter_links_nothing_of_its_engine_or_of_python(stage, library):
     dynamic = subprocess.check_output(["readelf", "-d", stage / "lib" / library], text=True)
     needed = [line.split("[")[1].split(".")[0] for line in dynamic.splitlines() if "NEEDED" in line]
     assert {name for name in needed if name.startswith("lib")} <= (
-        {"libopdock", "libstdc++", "libgcc_s", "libc", "libm", "libpthread", "libdl"}
+        {"libopdock", "libstdc++-opdock", "libgcc_s", "libc", "libm", "libpthread", "libdl"}
     )
