@@ -94,7 +94,7 @@ def _install(layers: Mapping[str, Requirements]) -> None:
     _write_stamp({layer: [] for layer in installed_layers()})
     installer.install(PREFIX, [spec for layer in layers.values() for spec in layer.conda])
     if specs := [spec for layer in layers.values() for spec in layer.pip]:
-        options = ["--quiet", "--no-cache-dir", "--root-user-action=ignore"]
+        options = ["--quiet", "--no-cache-dir", "--no-deps", "--root-user-action=ignore"]
         run_step([PREFIX / "bin/python", "-m", "pip", "install", *options, *specs], variables())
     _write_stamp({layer: conda + pip for layer, (conda, pip) in layers.items()})
 

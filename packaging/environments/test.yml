@@ -29,6 +29,14 @@ dependencies:
   - ruff 0.16.*
   - mypy 1.20.*
   - pip
+  # pip installs no dependencies, or Paddle would downgrade opt_einsum. These are what it would add.
+  - httpx
+  - networkx
+  - pillow
+  - protobuf
+  - setuptools
+  - typing_extensions
   - pip:
       - apache-tvm-ffi>=0.1,<0.2
       - expecttest>=0.3,<1  # For the samples of PyTorch's own tests.
+      - paddlepaddle==3.3.1
