@@ -23,7 +23,7 @@ opdock_install_target(opdock_probe libexec/opdock)
 file(GLOB search CONFIGURE_DEPENDS search/*.cc)
 add_library(opdock_loader STATIC
   cache/first_use.cc probe/client.cc probe/update_reports.cc ${search} loader.cc)
-target_link_libraries(opdock_loader PUBLIC opdock_plugin_files)
+target_link_libraries(opdock_loader PUBLIC opdock_plugin_files PRIVATE opdock_json)
 add_dependencies(opdock_loader opdock_probe)
 
 foreach(target opdock_elf opdock_plugin_files opdock_probe opdock_loader)

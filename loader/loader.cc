@@ -7,25 +7,51 @@
 #include "core/base/error.h"
 #include "core/base/fork_safety.h"
 #include "loader/cache/first_use.h"
+#include "loader/cache/private_copy.h"
 #include "loader/search/diagnosis.h"
 
 namespace opdock::loader {
 namespace {
 
 // Fails a load if the source with that rank has rejected files and no usable plugin. The message
-// has a line for each rejected file.
-void require_loaded(std::span<const Candidate> candidates, size_t rank) {
+// has a line for each rejected file. Under a lock, a file that it does not list counts as one.
+void require_loaded(std::span<const Candidate> candidates, size_t rank, bool is_locked) {
   std::string message;
   for (const Candidate& candidate : candidates) {
     if (candidate.rank != rank) continue;
     const FileStatus& file = candidate.status;
-    if (file.is_rejected()) {
+    if (file.is_rejected() || (is_locked && file.status == Status::disabled)) {
       message += text(message.empty() ? "" : "\n", describe_rejection(file));
     } else if (candidate.build) {
       return;
     }
   }
   if (!message.empty()) fail(ErrorCode::bad_plugin, message);
+}
+
+// Under a lock, the only plugin files that are examined are those that it lists.
+void require_all_locked(std::span<const Candidate> candidates, const std::string& lock_file) {
+  std::string lines;
+  for (const Candidate& candidate : candidates) {
+    const FileStatus& file = candidate.status;
+    if (file.kind != FileKind::plugin || !file.is_rejected()) continue;
+    lines += text("\n  ", file.path, ": ", file.problem.message());
+  }
+  if (!lines.empty()) fail(ErrorCode::bad_plugin, "the lock ", lock_file, " can't be kept:", lines);
+}
+
+// The libraries that a plugin brings along. Those of the system and the installation are no more
+// locked than libopdock.so is.
+void add_own_libraries(const std::string& file, const Report& report, Lock& lock) {
+  if (file.starts_with(installed_path("opdock/").native())) return;
+  for (const std::string& directory : directories_from_origin(file, read_file(file).bytes)) {
+    for (const Library& library : report.libraries) {
+      if (directory_name(library.path) != directory) continue;
+      const std::string path = std::filesystem::path(library.path).lexically_normal();
+      if (std::ranges::count(lock.libraries, path, &LockedFile::path) > 0) continue;
+      lock.libraries.push_back(lock_file_at(path));
+    }
+  }
 }
 
 bool awaits_reload(const Candidate& candidate) { return !candidate.status.awaits_reload.empty(); }
@@ -40,7 +66,7 @@ Loader::Loader(core::Runtime& runtime, Settings settings)
 
 void Loader::load(const std::filesystem::path& path) {
   const std::scoped_lock lock(core::loading_mutex());
-  Source source{absolute_path(path), "an explicit load"};
+  Source source{.path = absolute_path(path), .origin = "an explicit load", .is_explicit = true};
   std::error_code error;
   const auto type = std::filesystem::symlink_status(source.path, error).type();
   if (type == std::filesystem::file_type::not_found) {
@@ -52,14 +78,33 @@ void Loader::load(const std::filesystem::path& path) {
 
 void Loader::load(OpdockPluginEntry entry) {
   const std::scoped_lock lock(core::loading_mutex());
-  const auto plugin = std::make_shared<const core::Plugin>(
-      core::run_entry(entry).manifest, "the program", [entry] { return core::OpenLibrary{entry}; });
+  const auto plugin =
+      std::make_shared<const core::Plugin>(core::run_entry(entry).manifest, "the program", "",
+                                           [entry] { return core::OpenLibrary{entry}; });
   update({.linked = {plugin}});
 }
 
 void Loader::reload() {
   const std::scoped_lock lock(core::loading_mutex());
   update({Scope::all_files, Retry::transient});
+}
+
+void Loader::unload(const std::string& path_or_name) {
+  const std::scoped_lock lock(core::loading_mutex());
+  const std::string path = absolute_path(path_or_name);
+  std::string names;
+  for (const Candidate& candidate : candidates_) {
+    if (!candidate.is_serving() || candidate.build.report == nullptr) continue;
+    const std::string& name = candidate.build.plugin->manifest().name;
+    std::error_code error;
+    if (name == path_or_name || candidate.status.path == path ||
+        std::filesystem::equivalent(candidate.status.path, path, error)) {
+      return update({.unloaded = candidate.status.path});
+    }
+    names += text(names.empty() ? "; those in use are " : ", ", name);
+  }
+  fail(ErrorCode::not_found, path_or_name, " is not the path or name of a plugin file in use",
+       names);
 }
 
 void Loader::rescan() {
@@ -81,6 +126,35 @@ std::vector<FileStatus> Loader::files() const {
   return diagnose(candidates_, runtime_.registry().current(), table_.settings());
 }
 
+std::string Loader::lock_file() const {
+  const std::scoped_lock lock(core::loading_mutex());
+  return table_.settings().lock_file;
+}
+
+std::string Loader::lock_text(const std::string& directory) const {
+  const std::scoped_lock guard(core::loading_mutex());
+  const std::filesystem::path communicators = installed_path("opdock/communicators");
+  Lock lock;
+  for (const Candidate& candidate : candidates_) {
+    const std::string& file = candidate.status.path;
+    const Report* report = candidate.build.report.get();
+    if (!candidate.is_serving() || report == nullptr ||
+        directory_name(file) == communicators.native())
+      continue;
+    require(lock_file_at(file).sha256 == report->sha256, file,
+            " is no longer the file that is in use; reload, and then lock");
+    lock.plugins.push_back({file, report->sha256, report->manifest.name, report->manifest.version});
+    add_own_libraries(file, *report, lock);
+  }
+  if (!table_.settings().is_isolated && std::filesystem::is_directory(communicators)) {
+    for (const auto& entry : std::filesystem::directory_iterator(communicators)) {
+      lock.communicators.push_back(lock_file_at(entry.path()));
+    }
+    std::ranges::sort(lock.communicators, {}, &LockedFile::path);
+  }
+  return format_lock(lock, directory);
+}
+
 size_t Loader::rejected_count() const {
   const std::scoped_lock lock(core::loading_mutex());
   return std::ranges::count_if(candidates_, &FileStatus::is_rejected, &Candidate::status);
@@ -100,9 +174,10 @@ std::string Loader::describe_waiting_files() const {
 // The caller holds the loading mutex, locked exactly once, so that a probe can release it.
 void Loader::update(const Request& request) {
   FileTable scanned = scan(request);
-  const bool ends_waiting =
-      request.scope == Scope::all_files && std::ranges::any_of(candidates_, awaits_reload);
-  if (request.source || request.linked || ends_waiting || !scanned.has_same_files(table_)) {
+  const bool may_differ =
+      scanned.settings().is_locked() || std::ranges::any_of(candidates_, awaits_reload);
+  if (request.source || request.linked || !request.unloaded.empty() ||
+      (request.scope == Scope::all_files && may_differ) || !scanned.has_same_files(table_)) {
     link(std::move(scanned), request);
   }
   runtime_.registry().reclaim();
@@ -117,6 +192,8 @@ FileTable Loader::scan(const Request& request) {
     FileTable table = table_;
     if (request.source) table.put_first(*request.source);
     if (request.linked) table.put_first(request.linked);
+    if (!request.unloaded.empty()) table.unload(request.unloaded);
+    if (request.scope == Scope::all_files && table.settings().is_locked()) table.follow_lock();
     if (previous_attempt) table.take_reports_from(*previous_attempt);
     table.scan(request.scope, previous_attempt ? Retry::none : request.retry);
     if (revision == revision_) return table;
@@ -129,8 +206,12 @@ void Loader::link(FileTable table, const Request& request) {
   const boost::scope::defer_guard end_linking([this] { is_linking_ = false; });
   auto [candidates, snapshot] =
       table.link(request.scope, std::bind_front(&Loader::make_build, this));
-  if (request.source) require_loaded(candidates, table.linked_count());
-  if (request.linked) require_loaded(candidates, 0);
+  const Settings& settings = table.settings();
+  if (request.source) require_loaded(candidates, table.linked_count(), settings.is_locked());
+  if (request.linked) require_loaded(candidates, 0, false);
+  if (request.scope == Scope::all_files && settings.is_locked()) {
+    require_all_locked(candidates, settings.lock_file);
+  }
 
   std::vector<std::shared_ptr<const core::Plugin>> plugins;
   for (Candidate& candidate : candidates) {
@@ -152,7 +233,8 @@ Build Loader::make_build(const std::string& file, std::shared_ptr<const Report> 
   const auto opener = [this, file, report] {
     return core::with_subject(file, [&] { return open(file, *report); });
   };
-  return {std::make_shared<const core::Plugin>(report->manifest, file, opener), std::move(report)};
+  return {std::make_shared<const core::Plugin>(report->manifest, file, report->sha256, opener),
+          std::move(report)};
 }
 
 core::OpenLibrary Loader::open(const std::string& file, const Report& report) {

@@ -27,7 +27,10 @@ class Loader {
   // Loads a plugin that is linked into the program.
   void load(OpdockPluginEntry entry);
   // Picks up new, changed and removed files, and retries files whose rejection may be transient.
+  // Under a lock, it throws and changes nothing unless every listed file can be used.
   void reload();
+  // Takes the serving file with that path or plugin name out of use, until a load() names it.
+  void unload(const std::string& path_or_name);
   // Adds the new files that displace no running code. If nothing has changed, it only lists the
   // directories.
   void rescan();
@@ -36,6 +39,9 @@ class Loader {
   std::vector<std::filesystem::path> directories() const;
   // The configuration file, the cache, and then each directory and file in search order.
   std::vector<FileStatus> files() const;
+  std::string lock_file() const;  // empty for none
+  // The text of a lock on the files in use, for a file in `directory`.
+  std::string lock_text(const std::string& directory) const;
   size_t rejected_count() const;
   // For the end of an error message: a line on each file that waits for a reload.
   std::string describe_waiting_files() const;
@@ -46,6 +52,7 @@ class Loader {
     Retry retry = Retry::none;
     std::optional<Source> source;  // to load
     Build linked;                  // to load
+    std::string unloaded;          // the path of a file to take out of use
   };
 
   void update(const Request& request);

@@ -521,7 +521,8 @@ void execute_observed(const Plan& plan, Args args, Values outputs, CallContext& 
   execute_unobserved(plan, args, outputs, context);
   const int64_t duration = now_ns() - start;
   observers.tell({Event::Kind::call, name, describe_kernel(plan), plan.dtype,
-                  plan.environment.device, start, duration});
+                  plan.environment.device, start, duration, 0,
+                  plan.kernel != nullptr ? plan.kernel->plugin : plan.op->plugin});
 }
 
 }  // namespace opdock::core

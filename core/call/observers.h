@@ -11,6 +11,8 @@
 
 namespace opdock::core {
 
+class Plugin;
+
 struct Event {
   enum class Kind { call, copy, fallback, collective, passed_over };
 
@@ -22,6 +24,7 @@ struct Event {
   int64_t start_ns = 0;
   int64_t duration_ns = 0;
   uint64_t bytes = 0;
+  const Plugin* plugin = nullptr;  // that has served a call
 };
 
 // On CLOCK_MONOTONIC.

@@ -154,9 +154,10 @@ std::vector<PluginOp> define_all(const Manifest& manifest) {
 
 }  // namespace
 
-Plugin::Plugin(Manifest manifest, std::string file, Opener open)
+Plugin::Plugin(Manifest manifest, std::string file, std::string digest, Opener open)
     : manifest_(std::move(manifest)),
       file_(std::move(file)),
+      digest_(std::move(digest)),
       serial_(next_serial()),
       opener_(std::move(open)) {
   try {

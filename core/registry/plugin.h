@@ -38,12 +38,14 @@ class Plugin {
   // next use if it throws.
   using Opener = std::function<OpenLibrary()>;
 
-  // Throws bad_plugin if a schema, property or signature is wrong. `file` is for messages.
-  Plugin(Manifest manifest, std::string file, Opener open);
+  // Throws bad_plugin if a schema, property or signature is wrong. `file` and `digest` only
+  // describe it.
+  Plugin(Manifest manifest, std::string file, std::string digest, Opener open);
   ~Plugin();
 
   const Manifest& manifest() const { return manifest_; }
   const std::string& file() const { return file_; }
+  const std::string& digest() const { return digest_; }
   // No other Plugin of this process has had the same one.
   uint64_t serial() const { return serial_; }
   // Those of the manifest in its order, and then the in-place variants.
@@ -65,6 +67,7 @@ class Plugin {
 
   Manifest manifest_;
   std::string file_;
+  std::string digest_;
   uint64_t serial_;
   std::vector<PluginOp> ops_;
   Opener opener_;

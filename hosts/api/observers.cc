@@ -37,8 +37,12 @@ struct Totals {
   uint64_t bytes = 0;
 };
 
+// The name, version and digest of the plugin that has served a call.
+using ServedBy = std::array<std::string, 3>;
+
 struct TraceEvent {
   const Row* row;
+  const ServedBy* plugin;  // null for other events
   int64_t start_ns;
   int64_t duration_ns;
   uint64_t bytes;
@@ -63,6 +67,17 @@ boost::json::object to_json(const TraceEvent& event, pid_t process) {
   const Row& row = *event.row;
   const char* kind = kind_names[static_cast<int>(row.kind)];
   const std::string op = valid_utf8(row.op);
+  boost::json::object args{{"op", op},
+                           {"detail", valid_utf8(row.detail)},
+                           {"dtype", row.dtype},
+                           {"device", row.device},
+                           {"bytes", event.bytes}};
+  if (event.plugin != nullptr) {
+    const auto& [name, version, digest] = *event.plugin;
+    args.insert({{"plugin", valid_utf8(name)},
+                 {"plugin_version", valid_utf8(version)},
+                 {"plugin_digest", digest}});
+  }
   return {{"name", row.kind == Event::Kind::call ? op : kind},
           {"cat", kind},
           {"ph", "X"},
@@ -70,12 +85,7 @@ boost::json::object to_json(const TraceEvent& event, pid_t process) {
           {"dur", static_cast<double>(event.duration_ns) / 1e3},
           {"pid", process},
           {"tid", event.thread},
-          {"args",
-           {{"op", op},
-            {"detail", valid_utf8(row.detail)},
-            {"dtype", row.dtype},
-            {"device", row.device},
-            {"bytes", event.bytes}}}};
+          {"args", std::move(args)}};
 }
 
 }  // namespace
@@ -92,8 +102,15 @@ struct OpdockProfiler {
     Totals& totals = place->second;
     totals = {totals.count + 1, totals.duration_ns + event.duration_ns, totals.bytes + event.bytes};
     if (trace_events.size() == max_trace_events) return;
-    trace_events.push_back(
-        {&place->first, event.start_ns, event.duration_ns, event.bytes, syscall(SYS_gettid)});
+    const ServedBy* served_by = nullptr;
+    if (const Plugin* plugin = event.plugin) {
+      ServedBy& known = plugins[plugin->serial()];
+      if (known[0].empty())
+        known = {plugin->manifest().name, plugin->manifest().version, plugin->digest()};
+      served_by = &known;
+    }
+    trace_events.push_back({&place->first, served_by, event.start_ns, event.duration_ns,
+                            event.bytes, syscall(SYS_gettid)});
   }
 
   std::string format_table() const {
@@ -149,6 +166,7 @@ struct OpdockProfiler {
 
   OpdockRuntime* runtime = nullptr;  // null once it is stopped
   std::map<Row, Totals> rows;
+  std::map<uint64_t, ServedBy> plugins;  // by serial
   std::vector<TraceEvent> trace_events;
   std::string table;
   std::string trace;
@@ -161,9 +179,19 @@ OpdockError* opdock_runtime_add_observer(OpdockRuntime* runtime, const OpdockObs
     runtime->core.observers().add(known.user, [known](const Event& event) {
       const auto kind = static_cast<int32_t>(event.kind);
       if (kind > std::max<int64_t>(known.last_kind, OPDOCK_EVENT_COLLECTIVE)) return;
-      const OpdockEvent c_event{
-          sizeof c_event, kind,           event.op.c_str(),  event.detail.c_str(), event.dtype,
-          event.device,   event.start_ns, event.duration_ns, event.bytes};
+      const Plugin* plugin = event.plugin;
+      const OpdockEvent c_event{sizeof c_event,
+                                kind,
+                                event.op.c_str(),
+                                event.detail.c_str(),
+                                event.dtype,
+                                event.device,
+                                event.start_ns,
+                                event.duration_ns,
+                                event.bytes,
+                                plugin != nullptr ? plugin->manifest().name.c_str() : "",
+                                plugin != nullptr ? plugin->manifest().version.c_str() : "",
+                                plugin != nullptr ? plugin->digest().c_str() : ""};
       known.on_event(known.user, &c_event);
     });
   });

@@ -52,6 +52,7 @@ class Description : public OpdockOpInfo {
     invoke = keep(op_.invoke);
     plugin = keep(op.plugin->manifest().name);
     plugin_version = keep(op.plugin->manifest().version);
+    plugin_digest = keep(op.plugin->digest());
     file = keep(op.plugin->file());
     add_to_serial(&op);
     if (op_.gradient) add_to_serial(op.snapshot->find(backward_name(op)));

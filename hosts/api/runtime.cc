@@ -71,6 +71,7 @@ bool sum_with_standard_op(CallContext& context, const OpdockTensor& to, const Op
 
 [[noreturn]] void fail_unknown_op(const OpdockRuntime& runtime, std::string_view name) {
   std::string searched;
+  const std::string lock = runtime.loader.lock_file();
   for (const std::filesystem::path& directory : runtime.loader.directories()) {
     searched += text("\n  ", directory.native());
   }
@@ -82,7 +83,8 @@ bool sum_with_standard_op(CallContext& context, const OpdockTensor& to, const Op
   fail(ErrorCode::not_found, "there is no op named ", name,
        suggest(name, runtime.core.registry().current().op_names()),
        searched.empty() ? "\nThere are no plugin directories." : "\nPlugins were looked for in:",
-       searched, runtime.loader.describe_waiting_files());
+       searched, lock.empty() ? "" : text("\nOnly the files in the lock ", lock, " are used."),
+       runtime.loader.describe_waiting_files());
 }
 
 OpdockValue owned_string(std::string_view text) {
@@ -130,7 +132,7 @@ OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* options, OpdockRu
             "OpdockRuntimeOptions has unknown flags: ", known.flags);
     const bool is_isolated = (known.flags & OPDOCK_RUNTIME_ISOLATED) != 0;
     loader::Settings settings =
-        loader::read_settings({known.directories, known.directory_count}, is_isolated);
+        loader::read_settings({known.directories, known.directory_count}, is_isolated, known.lock);
     settings.retries_rejections = (known.flags & OPDOCK_RUNTIME_RETRY_REJECTED) != 0;
     *runtime = new OpdockRuntime(known, std::move(settings));
   });
@@ -148,6 +150,18 @@ OpdockError* opdock_runtime_load_entry(OpdockRuntime* runtime, OpdockPluginEntry
 
 OpdockError* opdock_runtime_reload(OpdockRuntime* runtime) {
   return catch_errors([&] { runtime->loader.reload(); });
+}
+
+OpdockError* opdock_runtime_unload(OpdockRuntime* runtime, const char* path_or_name) {
+  return catch_errors([&] { runtime->loader.unload(path_or_name); });
+}
+
+OpdockError* opdock_runtime_format_lock(const OpdockRuntime* runtime, const char* directory,
+                                        OpdockValue* lock) {
+  return catch_errors([&] {
+    *lock = owned_string(
+        runtime->loader.lock_text(directory != nullptr ? loader::absolute_path(directory) : ""));
+  });
 }
 
 uint64_t opdock_runtime_generation(const OpdockRuntime* runtime) {

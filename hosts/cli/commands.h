@@ -7,7 +7,7 @@
 
 namespace opdock::cli {
 
-// Calls an op on .npy files.
+// Calls an op on files.
 void run(const RunOptions& options);
 // Prints the shapes and dtypes of an op's outputs, without running it.
 void infer(const InferOptions& options);
@@ -17,8 +17,11 @@ void list(const ListOptions& options);
 void show(const ShowOptions& options);
 // Writes a small project with one op.
 void new_project(const NewOptions& options);
-// Says what became of each plugin directory and file. It fails at the end if any is rejected.
+// Says what became of each plugin directory and file. It fails at the end if any is rejected, or if
+// a directory that somebody has named is missing.
 void doctor(const DoctorOptions& options);
+// Writes the plugin files in use, with their SHA-256.
+void lock(const LockOptions& options);
 // Prints the flags and paths with which to build against this installation.
 void config(const ConfigOptions& options);
 

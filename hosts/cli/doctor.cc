@@ -2,13 +2,15 @@
 
 #include <opdock/host.h>
 
+#include <boost/algorithm/string/join.hpp>
+#include <boost/json/serialize.hpp>
 #include <iomanip>
 #include <iostream>
-#include <memory>
 #include <string_view>
 
 #include "hosts/cli/commands.h"
 #include "hosts/command/printable.h"
+#include "hosts/command/runtime/json.h"
 #include "hosts/command/runtime/plugins.h"
 
 namespace opdock::cli {
@@ -21,8 +23,12 @@ constexpr int most_gpus = 16;  // so that a plugin that always fails ends the se
 constexpr const char* status_words[] = {"ok",       "absent",   "rejected", "outdated",
                                         "shadowed", "disabled", "library"};
 
-bool is_rejected(const OpdockFileInfo& file) {
-  return file.status == OPDOCK_STATUS_REJECTED || file.status == OPDOCK_STATUS_OUTDATED;
+// By OPDOCK_FILE_*.
+constexpr const char* kind_words[] = {"plugin", "directory", "configuration", "cache", "lock"};
+
+bool is_problem(const OpdockFileInfo* file) {
+  return file->status == OPDOCK_STATUS_REJECTED || file->status == OPDOCK_STATUS_OUTDATED ||
+         is_missing_directory(*file);
 }
 
 // "demo.so (demo 1.0.0)", "/opt/ops (directory, from OPDOCK_PLUGIN_PATH)"
@@ -30,6 +36,7 @@ std::string title(const OpdockFileInfo& file) {
   const std::string_view path = file.path;
   if (file.kind == OPDOCK_FILE_CONFIGURATION) return text(path, " (configuration file)");
   if (file.kind == OPDOCK_FILE_CACHE) return text(path.empty() ? "none" : path, " (cache)");
+  if (file.kind == OPDOCK_FILE_LOCK) return text(path, " (lock)");
   if (file.kind == OPDOCK_FILE_DIRECTORY) return text(path, " (directory, from ", file.origin, ')');
   const std::string_view name = *file.origin != '\0' ? path : path.substr(path.rfind('/') + 1);
   if (*file.plugin == '\0') return std::string(name);
@@ -64,46 +71,90 @@ void run_a_kernel(const Runtime& runtime, Device gpu) {
   }
 }
 
+struct Devices {
+  std::vector<std::string> working{"cpu"};
+  std::vector<std::string> notes;
+};
+
 // Uses each GPU, as only that shows whether it works.
-void print_devices(const Runtime& runtime) {
-  std::string working = "cpu";
-  std::string problem;
+Devices try_devices(const Runtime& runtime) {
+  Devices devices;
   for (Device gpu(OPDOCK_DEVICE_CUDA);; ++gpu.index) {
     try {
       run_a_kernel(runtime, gpu);
-      working += text(", ", gpu);
+      devices.working.push_back(text(gpu));
     } catch (const Error& error) {
       const bool is_absent = error.code() == ErrorCode::not_found;
-      if (!is_absent || gpu.index == 0) problem += text(gpu, ": ", printable(error.what()), '\n');
+      if (!is_absent || gpu.index == 0) devices.notes.push_back(text(gpu, ": ", error.what()));
       // A machine may have one GPU that fails beside others that work.
-      if (is_absent || gpu.index >= most_gpus) break;
+      if (is_absent || gpu.index >= most_gpus) return devices;
     }
   }
-  std::cout << "\ndevices: " << working << '\n' << problem << std::flush;
+}
+
+void print_report(const Runtime& runtime, const FileList& files) {
+  std::cout << "opdock " << opdock_version() << ", ABI version " << opdock_abi_version() << "\n\n";
+  for (const OpdockFileInfo* file : files) print(*file);
+  std::cout.flush();
+  const Devices devices = try_devices(runtime);
+  std::cout << "\ndevices: " << boost::join(devices.working, ", ") << '\n';
+  for (const std::string& note : devices.notes) std::cout << printable(note) << '\n';
+  std::cout.flush();
+}
+
+boost::json::object file_json(const OpdockFileInfo* file) {
+  return {
+      {"kind", kind_words[file->kind]},
+      {"status", status_words[file->status]},
+      {"path", string_json(file->path)},
+      {"origin", file->origin},
+      {"plugin", string_json(file->plugin)},
+      {"version", string_json(file->plugin_version)},
+      {"digest", file->digest},
+      {"cause", string_json(file->cause)},
+      {"remedy", string_json(file->remedy)},
+      {"notes", array_json(Span<const char* const>(file->notes, file->note_count), string_json)}};
+}
+
+void print_json(const std::vector<std::string>& problems, boost::json::array files,
+                const Devices& devices) {
+  const boost::json::object report{{"ready", problems.empty()},
+                                   {"problems", array_json(problems, string_json)},
+                                   {"version", opdock_version()},
+                                   {"abi_version", opdock_abi_version()},
+                                   {"files", std::move(files)},
+                                   {"devices", array_json(devices.working, string_json)},
+                                   {"device_notes", array_json(devices.notes, string_json)}};
+  std::cout << boost::json::serialize(report) << '\n' << std::flush;
+}
+
+// A runtime that can't start, as under a broken lock, gets a report in JSON too.
+Runtime open_for_diagnosis(const DoctorOptions& options) try {
+  PluginOptions plugins = options.plugins;
+  plugins.for_diagnosis = true;
+  return open_runtime(plugins);
+} catch (const Error& error) {
+  if (options.json) print_json({error.what()}, {}, {.working = {}});
+  throw;
 }
 
 }  // namespace
 
 void doctor(const DoctorOptions& options) {
-  PluginOptions plugins = options.plugins;
-  plugins.for_diagnosis = true;
-  const Runtime runtime = open_runtime(plugins);
-  const OpdockFileList* list = nullptr;
-  check(opdock_runtime_list_files(runtime.raw(), &list));
-  const std::unique_ptr<const OpdockFileList, void (*)(const OpdockFileList*)> owned(
-      list, opdock_file_list_release);
-
-  std::cout << "opdock " << opdock_version() << ", ABI version " << opdock_abi_version() << "\n\n";
-  int rejected = 0;
-  for (const OpdockFileInfo* file :
-       Span<const OpdockFileInfo* const>(list->files, list->file_count)) {
-    print(*file);
-    if (is_rejected(*file)) ++rejected;
+  const Runtime runtime = open_for_diagnosis(options);
+  const FileList files = runtime.files();
+  std::vector<std::string> problems;
+  for (const OpdockFileInfo* file : files) {
+    if (is_problem(file)) problems.push_back(text(file->path, ": ", file->cause));
   }
-  std::cout.flush();
-  print_devices(runtime);
-  if (rejected > 0)
-    fail(ErrorCode::bad_plugin, "found ", rejected, rejected == 1 ? " problem" : " problems");
+  if (options.json) {
+    print_json(problems, array_json(files, file_json), try_devices(runtime));
+  } else {
+    print_report(runtime, files);
+  }
+  if (const size_t count = problems.size(); count > 0) {
+    fail(ErrorCode::bad_plugin, "found ", count, count == 1 ? " problem" : " problems");
+  }
 }
 
 }  // namespace opdock::cli

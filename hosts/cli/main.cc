@@ -17,6 +17,7 @@ struct Dispatcher {
   void operator()(const ShowOptions& options) const { show(options); }
   void operator()(const NewOptions& options) const { new_project(options); }
   void operator()(const DoctorOptions& options) const { doctor(options); }
+  void operator()(const LockOptions& options) const { lock(options); }
   void operator()(const ConfigOptions& options) const { config(options); }
   void operator()(const CheckOptions& /*options*/) const { hand_over(checker, argv); }
   void operator()(const BenchOptions& /*options*/) const { hand_over(checker, argv); }

@@ -63,10 +63,12 @@ CLI::Option* add_reference_flag(CLI::App& command, std::vector<Reference>& refer
 }
 
 void add_run(CLI::App& app, std::optional<Command>& chosen) {
-  CLI::App& command = *app.add_subcommand("run", "Call an op on .npy files");
+  CLI::App& command = *app.add_subcommand("run", "Call an op on .npy, .npz or .safetensors files");
   auto& options = bind_options<RunOptions>(command, chosen);
   command.add_option("op", options.op, "The op's full name")->type_name("")->required();
-  command.add_option("arguments", options.arguments, "Such as x=a.npy axis=1 sections=2,-1")
+  command
+      .add_option("arguments", options.arguments,
+                  "Such as x=a.npy w=model.safetensors:name axis=1 sections=2,-1")
       ->type_name("NAME=VALUE");
   add_repeated(command, "-o,--output", options.outputs, "A file for each output; else a summary")
       ->type_name("[NAME=]FILE");
@@ -184,7 +186,19 @@ void add_gen(CLI::App& app, std::optional<Command>& chosen) {
 void add_doctor(CLI::App& app, std::optional<Command>& chosen) {
   CLI::App& command =
       *app.add_subcommand("doctor", "Say what became of each plugin file, and what to do about it");
-  add_plugin_flags(command, bind_options<DoctorOptions>(command, chosen).plugins);
+  auto& options = bind_options<DoctorOptions>(command, chosen);
+  command.add_flag("--json", options.json, "Print a JSON object, as for a readiness probe");
+  add_plugin_flags(command, options.plugins);
+}
+
+void add_lock(CLI::App& app, std::optional<Command>& chosen) {
+  CLI::App& command =
+      *app.add_subcommand("lock", "List the plugin files in use, with their SHA-256");
+  auto& options = bind_options<LockOptions>(command, chosen);
+  command.add_option("-o,--output", options.output, "The lock file; else standard output")
+      ->type_name("FILE");
+  add_plugin_flags(command, options.plugins);
+  command.footer("With OPDOCK_LOCK=FILE, every host then loads those files and no others.");
 }
 
 void add_config(CLI::App& app, std::optional<Command>& chosen) {
@@ -230,7 +244,7 @@ int parse_and_execute(int argc, char** argv, const std::function<int(const Comma
   app.require_subcommand(0, 1);
   std::optional<Command> chosen;
   for (const auto add : {add_run, add_infer, add_list, add_show, add_new, add_check, add_bench,
-                         add_gen, add_doctor, add_config}) {
+                         add_gen, add_doctor, add_lock, add_config}) {
     add(app, chosen);
   }
   for (CLI::App* command : app.get_subcommands({})) refuse_empty_values(*command);

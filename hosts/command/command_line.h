@@ -1,6 +1,6 @@
 // The command line of `opdock`, which three programs share:
 //
-//   bin/opdock                    run, infer, list, show, new, doctor and config (hosts/cli)
+//   bin/opdock                    run, infer, list, show, new, doctor, lock and config (hosts/cli)
 //   libexec/opdock/opdock-check   check and bench (hosts/check)
 //   libexec/opdock/opdock-gen     gen (hosts/gen)
 //
@@ -23,6 +23,7 @@ struct PluginOptions {
   int threads = 0;  // 0 leaves the choice to the runtime
   bool verbose = false;
   bool for_diagnosis = false;  // rejected files are probed again, without a warning
+  bool ignores_lock = false;
 };
 
 struct RunOptions {
@@ -61,6 +62,12 @@ struct NewOptions {
 
 struct DoctorOptions {
   PluginOptions plugins;
+  bool json = false;
+};
+
+struct LockOptions {
+  PluginOptions plugins;
+  std::string output;  // empty for standard output
 };
 
 struct ConfigOptions {
@@ -119,9 +126,9 @@ struct UnknownCommand {
   std::vector<const char*> known;
 };
 
-using Command =
-    std::variant<RunOptions, InferOptions, ListOptions, ShowOptions, NewOptions, DoctorOptions,
-                 ConfigOptions, CheckOptions, BenchOptions, GenOptions, UnknownCommand>;
+using Command = std::variant<RunOptions, InferOptions, ListOptions, ShowOptions, NewOptions,
+                             DoctorOptions, LockOptions, ConfigOptions, CheckOptions, BenchOptions,
+                             GenOptions, UnknownCommand>;
 
 // A mistake in the command line itself, whatever the files and plugins hold. The exit status is 2.
 class UsageError : public std::runtime_error {

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <boost/hash2/sha2.hpp>
 #include <boost/hash2/xxhash.hpp>
 #include <cerrno>
 #include <cstdio>
@@ -105,6 +106,12 @@ std::string digest(std::string_view bytes) {
   char digits[17];
   std::snprintf(digits, sizeof digits, "%016llx", static_cast<unsigned long long>(hash.result()));
   return digits;
+}
+
+std::string sha256(std::string_view bytes) {
+  boost::hash2::sha2_256 hash;
+  hash.update(bytes.data(), bytes.size());
+  return to_string(hash.result());
 }
 
 void throw_errno() { throw std::system_error(errno, std::generic_category()); }

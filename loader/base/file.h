@@ -73,6 +73,8 @@ inline std::string_view directory_name(std::string_view path) {
 
 // A hash in 16 hexadecimal digits. It detects accidental changes, and is not cryptographic.
 std::string digest(std::string_view bytes);
+// In 64 hexadecimal digits, as sha256sum prints it. It is much slower than digest().
+std::string sha256(std::string_view bytes);
 
 [[noreturn]] void throw_errno();
 std::string error_text(int error_number);

@@ -56,7 +56,7 @@ std::optional<core::OpenLibrary> open_as_probed(const std::string& file, const R
                                                 core::Runtime& runtime) {
   if (!libraries_are_unchanged(report)) return std::nullopt;
   const Cache cache(settings);
-  const std::optional<PrivateCopy> copy = PrivateCopy::recover(file, report.copy_digest, cache);
+  const std::optional<PrivateCopy> copy = PrivateCopy::recover(file, report, cache);
   if (!copy) return std::nullopt;
 
   const Problem clash = check_libraries(report);

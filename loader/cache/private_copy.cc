@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <boost/dll/shared_library.hpp>
 #include <filesystem>
 #include <system_error>
@@ -92,6 +93,20 @@ class LoadedCopy {
 
 }  // namespace
 
+std::vector<std::string> directories_from_origin(const std::string& file, std::string bytes) {
+  const auto directories_of = [](const ElfImage& image) {
+    std::vector<std::string> directories = image.search_path();
+    for (const std::string& name : image.needed()) directories.emplace_back(directory_name(name));
+    return directories;
+  };
+  ElfImage image(std::move(bytes));
+  const std::vector<std::string> written = directories_of(image);
+  image.expand_origin(origins(file));
+  std::vector<std::string> expanded = directories_of(image);
+  std::erase_if(expanded, [&](const auto& each) { return std::ranges::count(written, each) > 0; });
+  return expanded;
+}
+
 PrivateCopy::PrivateCopy(std::string file, ElfImage image)
     : file_(std::move(file)), image_(std::move(image)), digest_(loader::digest(image_.bytes())) {}
 
@@ -100,17 +115,21 @@ PrivateCopy::PrivateCopy(std::string file, std::string bytes)
       image_(patch(file_, std::move(bytes))),
       digest_(loader::digest(image_.bytes())) {}
 
-std::optional<PrivateCopy> PrivateCopy::recover(const std::string& file,
-                                                const std::string& copy_digest,
+std::optional<PrivateCopy> PrivateCopy::recover(const std::string& file, const Report& report,
                                                 const Cache& cache) {
-  auto copy = make_matching(copy_digest, [&] {
-    return PrivateCopy(file, ElfImage(read_file(cache.copy_path(file, copy_digest)).bytes));
+  auto copy = make_matching(report.copy_digest, [&] {
+    return PrivateCopy(file, ElfImage(read_file(cache.copy_path(file, report.copy_digest)).bytes));
   });
-  if (!copy) {
-    return make_matching(copy_digest, [&] { return PrivateCopy(file, read_file(file).bytes); });
+  if (copy) {
+    copy->is_from_cache_ = true;
+    return copy;
   }
-  copy->is_from_cache_ = true;
-  return copy;
+  // Under a lock, others may be able to write to the file, so only a cryptographic hash will do.
+  return make_matching(report.copy_digest, [&] {
+    std::string bytes = read_file(file).bytes;
+    if (sha256(bytes) != report.sha256) reject("it has changed");
+    return PrivateCopy(file, std::move(bytes));
+  });
 }
 
 core::OpenLibrary PrivateCopy::open(const Cache& cache, bool never_unload) const {

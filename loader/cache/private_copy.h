@@ -13,13 +13,17 @@ namespace opdock::loader {
 
 inline constexpr const char* entry_symbol = "opdock_plugin_init";
 
+// The directories in which the plugin `file`, with these bytes, looks for libraries through
+// $ORIGIN.
+std::vector<std::string> directories_from_origin(const std::string& file, std::string bytes);
+
 // Failures throw a Rejection.
 class PrivateCopy {
  public:
   // Patches the bytes of the plugin `file`. The same bytes at the same path give the same copy.
   PrivateCopy(std::string file, std::string bytes);
-  // Finds the copy with that digest in the cache, or else makes it again if the file is unchanged.
-  static std::optional<PrivateCopy> recover(const std::string& file, const std::string& copy_digest,
+  // Finds the copy that was probed in the cache, or else makes it again if the file is unchanged.
+  static std::optional<PrivateCopy> recover(const std::string& file, const Report& report,
                                             const Cache& cache);
 
   const ElfImage& image() const { return image_; }

@@ -36,8 +36,8 @@ BOOST_DESCRIBE_STRUCT(Problem, (), (cause, remedy))
 BOOST_DESCRIBE_STRUCT(Stamp, (), (device, inode, size, modified_ns, changed_ns))
 BOOST_DESCRIBE_STRUCT(Library, (), (path, stamp, is_bundled))
 BOOST_DESCRIBE_STRUCT(Report, (),
-                      (verdict, problem, stamp, unsettled_digest, copy_digest, libraries, manifest,
-                       output, starts_threads, has_thread_destructors, limit_ms, time))
+                      (verdict, problem, stamp, unsettled_digest, sha256, copy_digest, libraries,
+                       manifest, output, starts_threads, has_thread_destructors, limit_ms, time))
 
 namespace {
 

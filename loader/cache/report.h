@@ -38,6 +38,7 @@ struct Report {
   // The digest of the file, if it was probed so soon after a write that its stamp alone can't
   // reveal another write (see is_settled). Otherwise empty.
   std::string unsettled_digest;
+  std::string sha256;  // of the file
   std::string copy_digest;
   std::vector<Library> libraries;
 

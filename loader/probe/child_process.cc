@@ -96,7 +96,7 @@ void ChildProcess::run_child(const Cache& cache, int output) {
   std::setvbuf(stdout, nullptr, _IONBF, 0);
 
   const Checkpoint write = [this](const Report& report) { shared_->write(report); };
-  write(check_load(request_.path, cache, write));
+  write(check_load(request_, cache, write));
   shared_->is_final = true;
   _exit(0);
 }

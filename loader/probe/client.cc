@@ -138,7 +138,7 @@ std::vector<Report> probe(const std::string& program, const CacheSettings& cache
   std::string message;
   milliseconds longest(0);
   for (const ProbeRequest& request : requests) {
-    message += text(request.limit.count(), ' ', request.path, '\0');
+    message += text(request.limit.count(), ' ', request.sha256, ' ', request.path, '\0');
     longest = std::max(longest, request.limit);
   }
 

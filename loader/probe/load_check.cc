@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "core/registry/plugin.h"
+#include "loader/base/permissions.h"
 #include "loader/cache/private_copy.h"
 #include "loader/elf/dynamic_linker.h"
 
@@ -45,8 +46,11 @@ std::vector<Library> search_locations(const std::string& name, const ElfImage& i
 // Each step first sets the verdict that applies if the step fails, and then adds to the report.
 class LoadCheck {
  public:
-  LoadCheck(const std::string& file, const Cache& cache, const Checkpoint& checkpoint)
-      : file_(file), cache_(cache), checkpoint_(checkpoint) {}
+  LoadCheck(const ProbeRequest& request, const Cache& cache, const Checkpoint& checkpoint)
+      : file_(request.path),
+        locked_digest_(request.sha256),
+        cache_(cache),
+        checkpoint_(checkpoint) {}
 
   Report run() {
     try {
@@ -79,6 +83,10 @@ class LoadCheck {
     if (stamp_of(file_) != stamp) reject("it is still being written", "reload when it is whole");
     report_.stamp = stamp;
     if (!was_settled) report_.unsettled_digest = digest(bytes);
+    report_.sha256 = sha256(bytes);
+    if (Problem problem = check_locked_digest(locked_digest_, report_.sha256)) {
+      throw Rejection(std::move(problem));
+    }
     return bytes;
   } catch (const std::system_error& error) {
     reject("it can't be read: " + error.code().message());
@@ -136,7 +144,7 @@ class LoadCheck {
     begin_phase(Verdict::rejected, "while it was registering its ops", "fix its entry function");
     try {
       core::Manifest manifest = core::run_entry(library_.entry).manifest;
-      report_.manifest = core::Plugin(std::move(manifest), file_, nullptr).manifest();
+      report_.manifest = core::Plugin(std::move(manifest), file_, "", nullptr).manifest();
     } catch (const Error& error) {
       reject(error.what());
     }
@@ -150,6 +158,7 @@ class LoadCheck {
   }
 
   const std::string& file_;
+  const std::string& locked_digest_;
   const Cache& cache_;
   const Checkpoint& checkpoint_;
   Report report_;
@@ -158,10 +167,10 @@ class LoadCheck {
 
 }  // namespace
 
-Report check_load(const std::string& file, const Cache& cache, const Checkpoint& checkpoint) {
+Report check_load(const ProbeRequest& request, const Cache& cache, const Checkpoint& checkpoint) {
   // Static, so that a rejected plugin is never unloaded. A crash in its destructors would hide the
   // original cause.
-  static LoadCheck check(file, cache, checkpoint);
+  static LoadCheck check(request, cache, checkpoint);
   return check.run();
 }
 

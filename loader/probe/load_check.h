@@ -2,10 +2,10 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 #include "loader/cache/cache.h"
 #include "loader/cache/report.h"
+#include "loader/probe/client.h"
 
 namespace opdock::loader {
 
@@ -15,6 +15,6 @@ namespace opdock::loader {
 using Checkpoint = std::function<void(const Report&)>;
 
 // Call this at most once in a process, and then end the process with _exit.
-Report check_load(const std::string& file, const Cache& cache, const Checkpoint& checkpoint);
+Report check_load(const ProbeRequest& request, const Cache& cache, const Checkpoint& checkpoint);
 
 }  // namespace opdock::loader

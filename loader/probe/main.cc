@@ -46,7 +46,10 @@ std::vector<ProbeRequest> read_requests() {
   }
   std::vector<ProbeRequest> requests;
   for (const std::string& item : split(input, {"\0", 1})) {
-    requests.push_back({item.substr(item.find(' ') + 1), std::stoll(item) * 1ms});
+    const size_t digest = item.find(' ') + 1;
+    const size_t path = item.find(' ', digest) + 1;
+    requests.push_back(
+        {item.substr(path), std::stoll(item) * 1ms, item.substr(digest, path - 1 - digest)});
   }
   return requests;
 }

@@ -82,7 +82,7 @@ class ReportUpdate {
     }
     if (report && !is_due_for_retry(*report, retry)) return;
     to_probe_.push_back(&request);
-    probe_requests_.push_back({request.path, limit_for(request)});
+    probe_requests_.push_back({request.path, limit_for(request), request.sha256});
   }
 
   void finish() {

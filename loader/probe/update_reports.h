@@ -29,6 +29,7 @@ struct ReportRequest {
   Retry retry;
   // On entry the caller's last report on the file, or null. It is replaced if it is out of date.
   std::shared_ptr<const Report>* report;
+  std::string sha256;  // from the lock, or empty
 };
 
 // Starts at most one probe, for all the files that need it. The caller holds the loading mutex,

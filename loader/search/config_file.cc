@@ -1,5 +1,7 @@
 #include "loader/search/config_file.h"
 
+#include <grp.h>
+
 #include <algorithm>
 #include <boost/algorithm/string/predicate.hpp>
 #include <boost/algorithm/string/replace.hpp>
@@ -62,7 +64,7 @@ std::string value_of(const ptree& node) {
 }
 
 // A missing directory is no error, so each of these mistakes would otherwise go unnoticed.
-void check_directory(std::string_view directory) {
+void check_directories(std::string_view directory) {
   const auto has_any = [&](std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(parts, [&](auto part) { return boost::contains(directory, part); });
   };
@@ -70,25 +72,50 @@ void check_directory(std::string_view directory) {
           "directories: quotes go around the whole list, as in \"/my ops:/opt/ops\"");
   require(!has_any({" /", ",/", ";/", ",~", " ~/", ";~"}),
           "directories: put colons between the directories of \"", directory, '"');
-  const bool is_others_home = directory.starts_with('~') && !directory.starts_with("~/");
-  require(!directory.starts_with('$') && !has_any({"/$"}) && !is_others_home, "directories: in \"",
-          directory, "\" nothing is expanded but ~/ at the start");
+}
+
+std::string resolve_path(const Settings& settings, std::string_view key, std::string path) {
+  if (path == "~") path += '/';
+  const bool is_others_home = path.starts_with('~') && !path.starts_with("~/");
+  require(!path.starts_with('$') && !boost::contains(path, "/$") && !is_others_home, key, ": in \"",
+          path, "\" nothing is expanded but ~/ at the start");
+  if (path[0] == '~') {
+    const char* home = secure_getenv("HOME");
+    require(home != nullptr, key, ": ", path, " needs HOME, which is not set");
+    path.replace(0, 1, home);
+  }
+  return absolute_path(path[0] == '/' ? path
+                                      : text(directory_name(settings.config_file), '/', path));
 }
 
 void set_directories(Settings& settings, const std::string& value) {
   for (const std::string& item : split(value, ":")) {
-    std::string directory = boost::trim_copy(item);
+    const std::string directory = boost::trim_copy(item);
     if (directory.empty()) continue;
-    if (directory == "~") directory += '/';
-    check_directory(directory);
-    if (directory[0] == '~') {
-      const char* home = secure_getenv("HOME");
-      require(home != nullptr, "directories: ", directory, " needs HOME, which is not set");
-      directory.replace(0, 1, home);
-    }
-    if (directory[0] != '/') directory = text(directory_name(settings.config_file), '/', directory);
-    settings.sources.push_back({absolute_path(directory), "the configuration file"});
+    check_directories(directory);
+    settings.sources.push_back(
+        {resolve_path(settings, "directories", directory), "the configuration file"});
   }
+}
+
+// An empty value most likely comes from a template, and would silently leave the host unlocked.
+void set_lock(Settings& settings, const std::string& value) {
+  require(!value.empty(), "lock names no file; to do without one, remove the line");
+  settings.lock_file = resolve_path(settings, "lock", value);
+}
+
+void set_trusted_group(Settings& settings, const std::string& value) {
+  if (value.find_first_not_of("0123456789") == std::string::npos) {
+    settings.trusted_group = parse_number<gid_t>("trusted_group", value, 0, UINT32_MAX - 1);
+    return;
+  }
+  std::vector<char> buffer(size_t{1} << 20);  // for the names of all its members
+  group record;
+  group* found = nullptr;
+  getgrnam_r(value.c_str(), &record, buffer.data(), buffer.size(), &found);
+  require(found != nullptr, "trusted_group: there is no group named \"", value,
+          "\"; give one group's name or number");
+  settings.trusted_group = found->gr_gid;
 }
 
 void set_disabled(Settings& settings, const std::string& value) {
@@ -122,6 +149,8 @@ struct Key {
 
 constexpr Key keys[] = {{"directories", set_directories},
                         {"disabled", set_disabled},
+                        {"lock", set_lock},
+                        {"trusted_group", set_trusted_group},
                         {"threads", set_threads},
                         {"probe_seconds", set_probe_seconds},
                         {"cache_megabytes", set_cache_megabytes}};
@@ -154,11 +183,7 @@ void set_priorities(Settings& settings, const ptree& section) {
 }
 
 ptree parse(const std::string& path) try {
-  require(!std::filesystem::is_fifo(path), "it is a pipe, and must be a file");
-  std::string bytes = read_file(path, max_file_size).bytes;
-  require(bytes.find('\0') == std::string::npos, "it is not UTF-8 text; save it as that");
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  std::string bytes = read_text_file(path);
   boost::replace_all(bytes, "\r\n", "\n");
   std::ranges::replace(bytes, '\r', '\n');
   boost::replace_all(bytes, "\xC2\xA0", " ");  // no-break spaces, from text that was pasted
@@ -168,12 +193,21 @@ ptree parse(const std::string& path) try {
   return tree;
 } catch (const boost::property_tree::ini_parser_error& error) {
   fail(ErrorCode::invalid_argument, "line ", error.line(), ": ", error.message());
+}
+
+}  // namespace
+
+std::string read_text_file(const std::string& path) try {
+  require(!std::filesystem::is_fifo(path), "it is a pipe, and must be a file");
+  std::string bytes = read_file(path, max_file_size).bytes;
+  require(bytes.find('\0') == std::string::npos, "it is not UTF-8 text; save it as that");
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (bytes.starts_with(byte_order_mark)) bytes.erase(0, byte_order_mark.size());
+  return bytes;
 } catch (const std::system_error& error) {
   require(error.code().value() != EFBIG, "it is larger than the limit of 16 MiB");
   fail(ErrorCode::invalid_argument, "it can't be read: ", error.code().message());
 }
-
-}  // namespace
 
 int parse_thread_count(std::string_view name, std::string_view value) {
   return parse_number(name, value, 0, 4096);

@@ -11,6 +11,9 @@ namespace opdock::loader {
 // key.
 void read_config_file(Settings& settings);
 
+// The text of a configuration or lock file, without any byte order mark. An error names no file.
+std::string read_text_file(const std::string& path);
+
 // `name` is the key or variable that an error should name.
 int parse_thread_count(std::string_view name, std::string_view value);
 

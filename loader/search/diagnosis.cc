@@ -48,7 +48,7 @@ FileStatus diagnose_plugin(const Candidate& candidate, const core::Snapshot& sna
     }
   }
   if (const Report* report = candidate.build.report.get()) {
-    file.digest = report->copy_digest;
+    file.digest = report->sha256;
     if (!report->output.empty()) {
       file.notes.push_back(text("it prints when it is loaded: \"", report->output, '"'));
     }
@@ -116,6 +116,7 @@ void mark_libraries(std::span<Candidate> candidates) {
 std::vector<FileStatus> diagnose(std::span<const Candidate> candidates,
                                  const core::Snapshot& snapshot, const Settings& settings) {
   std::vector<FileStatus> files = {diagnose_cache(settings.cache)};
+  if (settings.is_locked()) files.push_back({FileKind::lock, Status::in_use, settings.lock_file});
   for (const Candidate& candidate : candidates) {
     files.push_back(diagnose_plugin(candidate, snapshot));
   }

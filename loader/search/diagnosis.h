@@ -20,8 +20,8 @@ std::string describe_rejection(const FileStatus& file);
 // such a file from rejected to library.
 void mark_libraries(std::span<Candidate> candidates);
 
-// The status of the configuration file, of the cache, and of each candidate. `snapshot` is the
-// registry's current one.
+// The status of the configuration file, of the cache, of the lock, and of each candidate.
+// `snapshot` is the registry's current one.
 std::vector<FileStatus> diagnose(std::span<const Candidate> candidates,
                                  const core::Snapshot& snapshot, const Settings& settings);
 

@@ -19,6 +19,7 @@ struct FoundFile {
   // that is reached by a second path is shadowed.
   Status status = Status::in_use;
   Problem problem;
+  std::string sha256;  // from the lock, or empty
 
   bool operator==(const FoundFile&) const = default;
 };

@@ -9,7 +9,7 @@
 namespace opdock::loader {
 
 // c_api/runtime.h has the same numbers.
-enum class FileKind { plugin, directory, configuration, cache };
+enum class FileKind { plugin, directory, configuration, cache, lock };
 
 enum class Status {
   in_use,
@@ -29,7 +29,7 @@ struct FileStatus {
   Problem problem;
   std::string plugin;  // the plugin's name, if the file has a manifest
   std::string version;
-  std::string digest;  // of the build in use; empty for a plugin that is linked in
+  std::string digest;  // SHA-256 of the build in use; empty for a plugin that is linked in
   bool is_open = false;
   std::vector<std::string> notes;
   // Why the file takes effect only at the next reload, as in "it has changed". Otherwise empty.

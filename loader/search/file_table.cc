@@ -10,7 +10,7 @@ namespace opdock::loader {
 namespace {
 
 bool is_same_code(const Report& a, const Report& b) {
-  return a.copy_digest == b.copy_digest && a.libraries == b.libraries;
+  return a.sha256 == b.sha256 && a.copy_digest == b.copy_digest && a.libraries == b.libraries;
 }
 
 bool is_in_scope(Scope scope, const FoundFile& found) {
@@ -24,15 +24,43 @@ Position position_of(const FoundFile& found) { return {found.source, found.path}
 
 }  // namespace
 
-void FileTable::put_first(const Source& source) {
-  std::vector<Source>& sources = settings_.sources;
-  const size_t old_index = std::ranges::find(sources, source) - sources.begin();
-  std::erase(sources, source);
-  sources.insert(sources.begin(), source);
+// Records name their sources by index, so they must follow.
+void FileTable::use_sources_of(Settings settings) {
   for (Record& record : std::views::values(records_)) {
-    size_t& index = record.found.source;
-    if (index <= old_index) index = index == old_index ? 0 : index + 1;
+    if (!record.serving) continue;
+    const auto source = std::ranges::find(settings.sources, settings_.sources[record.found.source]);
+    record.found.source = source - settings.sources.begin();
+    if (source == settings.sources.end()) record = {};
   }
+  settings_ = std::move(settings);
+}
+
+void FileTable::put_first(const Source& source) {
+  Settings settings = settings_;
+  std::erase(settings.sources, source);
+  settings.sources.insert(settings.sources.begin(), source);
+  std::erase_if(settings.unloaded, [&](const std::string& path) {
+    return path == source.path || directory_name(path) == source.path;
+  });
+  use_sources_of(std::move(settings));
+}
+
+void FileTable::follow_lock() {
+  Settings settings = settings_;
+  follow_lock_file(settings);
+  use_sources_of(std::move(settings));
+}
+
+void FileTable::unload(const std::string& file) {
+  const auto known = records_.find(file);
+  if (known == records_.end()) return;
+  for (const FoundFile& found : found_) {
+    if (found.stamp.identity() == known->second.found.stamp.identity() && found.stamp != Stamp{}) {
+      settings_.unloaded.insert(found.path);
+    }
+  }
+  settings_.unloaded.insert(file);
+  records_.erase(known);
 }
 
 void FileTable::put_first(const Build& linked) {
@@ -60,7 +88,8 @@ void FileTable::scan(Scope scope, Retry retry) {
     if (in_scope && record.newest && record.newest.plugin->has_failed_to_open()) {
       record.newest = {};
     }
-    requests.push_back({found.path, found.stamp, in_scope ? retry : Retry::none, &record.report});
+    requests.push_back(
+        {found.path, found.stamp, in_scope ? retry : Retry::none, &record.report, found.sha256});
   }
   update_reports(settings_.probe, settings_.cache, requests);
 }
@@ -160,6 +189,13 @@ Candidate FileTable::make_candidate(const FoundFile& found, const BuildMaker& ma
     return candidate;
   }
   candidate.fallback = record.serving;
+  // A report from the cache, or from before the lock changed, has not been held to the lock.
+  if (found.status == Status::in_use && !record.report->sha256.empty()) {
+    if (Problem problem = check_locked_digest(found.sha256, record.report->sha256)) {
+      candidate.reject(std::move(problem));
+      return candidate;
+    }
+  }
   if (found.status == Status::rejected || record.report->verdict != Verdict::accepted) {
     candidate.lacks_entry = !found.problem && record.report->verdict == Verdict::no_entry;
     candidate.reject(found.problem ? found.problem : record.report->problem);
@@ -170,7 +206,7 @@ Candidate FileTable::make_candidate(const FoundFile& found, const BuildMaker& ma
   }
   candidate.build = record.newest;
   if (record.serving.plugin == record.newest.plugin) candidate.fallback = {};
-  if (!source.is_file && settings_.disabled.contains(record.report->manifest.name)) {
+  if (!source.is_explicit_file() && settings_.disabled.contains(record.report->manifest.name)) {
     candidate.status.status = Status::disabled;
     candidate.status.problem = disabled_by(settings_);
   }

@@ -38,6 +38,11 @@ class FileTable {
   void put_first(const Source& source);
   void put_first(const Build& linked);
 
+  // Reads the lock again, for a reload.
+  void follow_lock();
+  // Takes a serving file out of use, by every path that leads to it.
+  void unload(const std::string& file);
+
   // Lists the files, and gets a report on each. `retry` applies only to the files in the scope. The
   // loading mutex is released while a probe runs.
   void scan(Scope scope, Retry retry);
@@ -69,6 +74,7 @@ class FileTable {
     std::string change;  // if it is out of scope: "it has changed", "it has been removed" or ""
   };
 
+  void use_sources_of(Settings settings);
   void keep_serving(Record& record, Scope scope);
   Candidate make_candidate(const FoundFile& found, const BuildMaker& make_build);
   void record_serving(std::span<const Candidate> files);

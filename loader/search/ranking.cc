@@ -79,9 +79,12 @@ class BundledLibraries {
 };
 
 // If the old build is open, callers may be using it. So the new build is opened now, while a
-// failure can still leave the old one serving.
-Problem try_to_open_replacement(const Candidate& candidate) try {
-  if (candidate.fallback && candidate.fallback.plugin->is_open()) candidate.build.plugin->code();
+// failure can still leave the old one serving. Under a lock every build is, since no other version
+// of its file may stand in for it later.
+Problem try_to_open(const Candidate& candidate, const Settings& settings) try {
+  if (settings.is_locked() || (candidate.fallback && candidate.fallback.plugin->is_open())) {
+    candidate.build.plugin->code();
+  }
   return {};
 } catch (const Error& error) {
   std::string_view message = error.what();
@@ -100,7 +103,7 @@ std::shared_ptr<core::Snapshot> try_to_link(std::span<Candidate* const> chosen,
   std::unordered_map<const core::Plugin*, Candidate*> owners;
   for (Candidate* candidate : chosen) {
     Problem problem = libraries.add(*candidate);
-    if (!problem) problem = try_to_open_replacement(*candidate);
+    if (!problem) problem = try_to_open(*candidate, settings);
     if (problem) {
       candidate->reject(std::move(problem));
       return nullptr;

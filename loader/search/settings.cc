@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 
 #include "loader/base/permissions.h"
 #include "loader/base/words.h"
@@ -57,7 +58,10 @@ Source installation_directory() {
   // If other users can replace libopdock.so, refusing their plugins would protect nobody.
   struct stat status;
   const bool is_shared = stat(own_file.c_str(), &status) == 0 && check_writers(own_file, status);
-  return {installed_path("opdock/plugins"), "the installation", false, is_shared};
+  return {.path = installed_path("opdock/plugins"),
+          .origin = "the installation",
+          .is_trusted = is_shared,
+          .is_optional = true};
 }
 
 }  // namespace
@@ -73,8 +77,10 @@ std::string absolute_path(const std::string& path) {
   return result;
 }
 
-Settings read_settings(std::span<const char* const> host_directories, bool isolated) {
+Settings read_settings(std::span<const char* const> host_directories, bool isolated,
+                       const char* lock) {
   Settings settings;
+  settings.is_isolated = isolated;
   settings.probe.program = own_file.parent_path().parent_path() / "libexec/opdock/opdock-probe";
   settings.cache.directory = user_directory("XDG_CACHE_HOME", ".cache");
   std::vector<Source>& sources = settings.sources;
@@ -88,14 +94,37 @@ Settings read_settings(std::span<const char* const> host_directories, bool isola
     }
     read_configuration(settings);
     if (const std::string data = user_directory("XDG_DATA_HOME", ".local/share"); !data.empty()) {
-      sources.push_back({data + "/plugins", "XDG_DATA_HOME"});
+      sources.push_back(
+          {.path = data + "/plugins", .origin = "XDG_DATA_HOME", .is_optional = true});
     }
     sources.push_back(installation_directory());
   }
   if (const std::string threads = variable("OPDOCK_NUM_THREADS"); !threads.empty()) {
     settings.threads = parse_thread_count("OPDOCK_NUM_THREADS", threads);
   }
+  if (lock != nullptr) {
+    settings.lock_file = *lock != '\0' ? absolute_path(lock) : "";
+  } else if (const std::string named = variable("OPDOCK_LOCK"); !named.empty()) {
+    settings.lock_file = absolute_path(named);
+  }
   return settings;
+}
+
+void follow_lock_file(Settings& settings) {
+  settings.lock = read_lock_file(settings.lock_file, settings.trusted_group);
+  std::vector<Source>& sources = settings.sources;
+  std::erase_if(sources, std::mem_fn(&Source::is_from_lock));
+  std::vector<Source> locked;
+  for (const LockedFile& file : settings.lock.plugins) {
+    const Stamp directory = stamp_of(std::string(directory_name(file.path)));
+    const auto holder = std::ranges::find(sources, directory.identity(), [](const Source& source) {
+      return stamp_of(source.path).identity();
+    });
+    if (holder == sources.end() && settings.is_isolated) continue;
+    locked.push_back({file.path, "the lock", true, holder != sources.end() && holder->is_trusted});
+  }
+  sources.insert(std::ranges::find(sources, false, &Source::is_explicit), locked.begin(),
+                 locked.end());
 }
 
 }  // namespace opdock::loader

@@ -24,10 +24,13 @@ void replay(void (*target)(std::string_view), const char* folder) {
 }
 
 TEST(Corpus, EquationsAreAcceptedOrRefusedAsNamed) { replay(equation, "equation"); }
+TEST(Corpus, LocksAreAcceptedOrRefusedAsNamed) { replay(lock, "lock"); }
 TEST(Corpus, ManifestsAreAcceptedOrRefusedAsNamed) { replay(manifest, "manifest"); }
 TEST(Corpus, NpyFilesAreAcceptedOrRefusedAsNamed) { replay(npy, "npy"); }
+TEST(Corpus, NpzFilesAreAcceptedOrRefusedAsNamed) { replay(npz, "npz"); }
 TEST(Corpus, PropertiesAreAcceptedOrRefusedAsNamed) { replay(properties, "properties"); }
 TEST(Corpus, RulesAreAcceptedOrRefusedAsNamed) { replay(rule, "rule"); }
+TEST(Corpus, SafetensorsAreAcceptedOrRefusedAsNamed) { replay(safetensors, "safetensors"); }
 TEST(Corpus, SchemasAreAcceptedOrRefusedAsNamed) { replay(schema, "schema"); }
 TEST(Corpus, SizesAreAcceptedOrRefusedAsNamed) { replay(size_expression, "size_expression"); }
 

@@ -24,7 +24,7 @@ void manifest(std::string_view input) {
   expect(again && again->manifest == report.manifest, "a manifest survives the cache");
   expect(loader::to_json(*again) == stored, "the rest of a report does too");
 
-  const auto plugin = std::make_shared<core::Plugin>(report.manifest, "fuzz.so", nullptr);
+  const auto plugin = std::make_shared<core::Plugin>(report.manifest, "fuzz.so", "", nullptr);
   const core::Snapshot snapshot({{plugin}});
   for (const std::string_view name : snapshot.op_names()) {
     expect(snapshot.find(name) != nullptr, "an op that is listed is found");

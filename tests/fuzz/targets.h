@@ -10,10 +10,13 @@
 namespace opdock::fuzz {
 
 void equation(std::string_view input);
+void lock(std::string_view input);
 void manifest(std::string_view input);
 void npy(std::string_view input);
+void npz(std::string_view input);
 void properties(std::string_view input);
 void rule(std::string_view input);
+void safetensors(std::string_view input);
 void schema(std::string_view input);
 void size_expression(std::string_view input);
 

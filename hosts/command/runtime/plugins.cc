@@ -37,6 +37,7 @@ Runtime open_runtime(const PluginOptions& options) {
       .directory_count = directories.size(),
       .threads = options.threads,
       .log = options.verbose ? print_message : terse_log,
+      .lock = options.ignores_lock ? "" : nullptr,
   });
   // A file that is loaded later takes precedence, so the first one is loaded last.
   for (auto file = files.rbegin(); file != files.rend(); ++file) runtime.load(*file);

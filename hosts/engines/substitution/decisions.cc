@@ -3,7 +3,7 @@
 #include "hosts/engines/substitution/decisions.h"
 
 #include <fcntl.h>
-#include <opdock/tensor.h>
+#include <opdock/host.h>
 #include <unistd.h>
 
 #include <boost/describe/class.hpp>
@@ -52,10 +52,9 @@ std::string describe_processor() {
 std::string cache_path(OpdockRuntime* runtime, const std::string& engine) {
   const OpdockFileList* list = nullptr;
   check(opdock_runtime_list_files(runtime, &list));
-  const std::shared_ptr<const OpdockFileList> owned(list, opdock_file_list_release);
   std::string directory;
   std::string identity = text(opdock_version(), '\n', engine, '\n', describe_processor());
-  for (const OpdockFileInfo* file : std::span(list->files, list->file_count)) {
+  for (const OpdockFileInfo* file : FileList(list)) {
     if (file->status != OPDOCK_STATUS_IN_USE && file->status != OPDOCK_STATUS_OUTDATED) continue;
     if (file->kind == OPDOCK_FILE_CACHE) directory = file->path;
     if (file->kind != OPDOCK_FILE_PLUGIN) continue;

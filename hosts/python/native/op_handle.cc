@@ -46,7 +46,8 @@ nb::object describe(const OpdockOpInfo& op) {
       describe_each(op.backward_args, op.backward_arg_count, source),
       describe_each(op.backward_outputs, op.backward_output_count, [](int32_t arg) { return arg; }),
       op.flags, own(PyUnicode_DecodeFSDefault(op.file)),
-      describe_each(op.properties, op.property_count, property), op.plugin_serial);
+      describe_each(op.properties, op.property_count, property), op.plugin_serial,
+      op.plugin_digest);
 }
 
 Op::Info info_of(const OpdockOp* op) {

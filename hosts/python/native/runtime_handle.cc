@@ -1,7 +1,7 @@
 #include "hosts/python/native/runtime_handle.h"
 
 #include <opdock/c_api/mapping.h>
-#include <opdock/op.h>
+#include <opdock/host.h>
 
 #include <memory>
 #include <vector>
@@ -37,32 +37,50 @@ nb::list mappings(const RuntimeHandle& runtime) {
   return pairs;
 }
 
-// None if there is no cache that can be used.
-nb::object cache_directory(const RuntimeHandle& runtime) {
-  const OpdockFileList* list = nullptr;
-  check(opdock_runtime_list_files(runtime.raw(), &list));
-  const std::shared_ptr<const OpdockFileList> owned(list, opdock_file_list_release);
-  for (const OpdockFileInfo* file :
-       Span<const OpdockFileInfo* const>(list->files, list->file_count)) {
-    if (file->kind == OPDOCK_FILE_CACHE && file->status == OPDOCK_STATUS_IN_USE) {
-      return own(PyUnicode_DecodeFSDefault(file->path));
-    }
+// A tuple for each file, which opdock._files reads.
+nb::list describe_files(const OpdockFileList* list) {
+  nb::list files;
+  for (const OpdockFileInfo* file : FileList(list)) {
+    nb::list notes;
+    for (size_t i = 0; i < file->note_count; ++i) notes.append(to_str(file->notes[i]));
+    files.append(nb::make_tuple(file->kind, file->change, file->status,
+                                own(PyUnicode_DecodeFSDefault(file->path)), to_str(file->plugin),
+                                to_str(file->plugin_version), file->digest, to_str(file->cause),
+                                to_str(file->remedy), nb::tuple(notes)));
   }
-  return nb::none();
+  return files;
+}
+
+nb::list list_files(const RuntimeHandle& runtime) {
+  const OpdockFileList* list = nullptr;
+  check(without_gil([&] { return opdock_runtime_list_files(runtime.raw(), &list); }));
+  return describe_files(list);
+}
+
+nb::list reload(RuntimeHandle& runtime) {
+  const OpdockFileList* list = nullptr;
+  OpdockError* error =
+      without_gil([&] { return opdock_runtime_reload_with_changes(runtime.raw(), &list); });
+  nb::list changes = error == nullptr ? describe_files(list) : nb::list();
+  runtime.finish(error);
+  return changes;
 }
 
 }  // namespace
 
-RuntimeHandle::RuntimeHandle(const nb::list& directories, int32_t threads, bool isolated) {
+RuntimeHandle::RuntimeHandle(const nb::list& directories, int32_t threads, bool isolated,
+                             nb::handle lock) {
   std::vector<const char*> paths;
   for (const nb::handle path : directories) paths.push_back(nb::cast<nb::bytes>(path).c_str());
-  const OpdockRuntimeOptions options{.struct_size = sizeof options,
-                                     .flags = isolated ? uint32_t{OPDOCK_RUNTIME_ISOLATED} : 0,
-                                     .directories = paths.data(),
-                                     .directory_count = paths.size(),
-                                     .threads = threads,
-                                     .log = log,
-                                     .log_user = this};
+  const OpdockRuntimeOptions options{
+      .struct_size = sizeof options,
+      .flags = isolated ? uint32_t{OPDOCK_RUNTIME_ISOLATED} : 0,
+      .directories = paths.data(),
+      .directory_count = paths.size(),
+      .threads = threads,
+      .log = log,
+      .log_user = this,
+      .lock = lock.is_none() ? nullptr : nb::cast<nb::bytes>(lock).c_str()};
   try {
     run([&] { return opdock_runtime_create(&options, &raw_); });
   } catch (const std::exception&) {
@@ -111,19 +129,23 @@ void RuntimeHandle::report(OpdockError* error) {
 
 void define_runtime(nb::module_& module) {
   nb::class_<RuntimeHandle>(module, "RuntimeHandle", nb::is_weak_referenceable())
-      .def(nb::init<const nb::list&, int32_t, bool>())
+      .def(nb::init<const nb::list&, int32_t, bool, nb::handle>(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def("load",
            [](RuntimeHandle& self, const nb::bytes& path) {
              self.run([&, file = path.c_str()] { return opdock_runtime_load(self.raw(), file); });
            })
-      .def("reload",
-           [](RuntimeHandle& self) { self.run([&] { return opdock_runtime_reload(self.raw()); }); })
+      .def("unload",
+           [](RuntimeHandle& self, const nb::bytes& path) {
+             self.run([&, file = path.c_str()] { return opdock_runtime_unload(self.raw(), file); });
+           })
+      .def("reload", reload)
       .def("generation",
            [](const RuntimeHandle& self) { return opdock_runtime_generation(self.raw()); })
       .def("address",
            [](const RuntimeHandle& self) { return reinterpret_cast<uintptr_t>(self.raw()); })
       .def("report_messages", [](RuntimeHandle& self) { self.finish(nullptr); })
-      .def("cache_directory", cache_directory)
+      .def("files", list_files)
       .def("mappings", mappings)
       .def("op_names", op_names);
 }

@@ -10,7 +10,7 @@ namespace opdock::python {
 
 class RuntimeHandle {
  public:
-  RuntimeHandle(const nb::list& directories, int32_t threads, bool isolated);
+  RuntimeHandle(const nb::list& directories, int32_t threads, bool isolated, nb::handle lock);
   ~RuntimeHandle();
 
   OpdockRuntime* raw() const { return raw_; }

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from opdock import _native, _numpy_version
 from opdock._errors import Error
 from opdock._errors import Warning as Warning  # not in __all__, where it would hide the built-in
+from opdock._files import Changes, PluginFile
 from opdock._namespace import Namespace
 from opdock._op import Op
 from opdock._profile import Profile
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from opdock._infer import Meta, infer
 
 __all__ = [
+    "Changes",
     "CheckError",
     "CheckReport",
     "EinsumPath",
@@ -35,6 +37,7 @@ __all__ = [
     "Meta",
     "Namespace",
     "Op",
+    "PluginFile",
     "Profile",
     "ReplicaSharding",
     "Runtime",
@@ -44,11 +47,13 @@ __all__ = [
     "default_runtime",
     "einsum",
     "einsum_path",
+    "files",
     "infer",
     "load",
     "ops",
     "profile",
     "reload",
+    "unload",
     "vjp",
 ]
 __version__ = _native.version
@@ -58,6 +63,8 @@ _numpy_version.refuse_old_numpy()
 ops = default_runtime.ops
 load = default_runtime.load
 reload = default_runtime.reload
+unload = default_runtime.unload
+files = default_runtime.files
 profile = default_runtime.profile
 einsum = default_runtime.einsum
 

@@ -23,6 +23,7 @@ from typing import Any
 
 from opdock import _native
 from opdock._errors import Error
+from opdock._files import CACHE, files_of_kind
 from opdock._installation import PREFIX
 from opdock._namespace import Namespace
 from opdock._runtime import default_runtime
@@ -66,8 +67,9 @@ def _digest(parts: object) -> str:
 
 def _cache_folder() -> Path:
     """The host runs code from it, so without a cache that is the user's own it is a new folder."""
-    cache = default_runtime._handle.cache_directory()
-    folder = Path(cache, "compiled") if cache else Path(tempfile.mkdtemp(prefix="opdock-"))
+    [cache] = files_of_kind(default_runtime._handle.files(), CACHE)
+    is_usable = cache.status == "ok"
+    folder = Path(cache.path, "compiled") if is_usable else Path(tempfile.mkdtemp(prefix="opdock-"))
     folder.mkdir(0o700, exist_ok=True)
     return folder
 

@@ -47,6 +47,21 @@ class Op(_native.Callable):
         """The op's declaration, in one line."""
         return self._handle.describe().schema
 
+    @property
+    def plugin(self) -> str:
+        """The name of the plugin that defines the op now. A trace names that of each kernel."""
+        return self._handle.describe().plugin
+
+    @property
+    def plugin_version(self) -> str:
+        """The version of that plugin."""
+        return self._handle.describe().plugin_version
+
+    @property
+    def plugin_digest(self) -> str:
+        """The SHA-256 of that plugin's file, as it was when it was loaded."""
+        return self._handle.describe().plugin_digest
+
     def with_intermediates(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls the op, and also returns the outputs that exist only for its gradient."""
         outputs = self._handle.describe().outputs

@@ -10,6 +10,7 @@ from opdock import _native
 from opdock._attributes import Path, encode_path, require_equation
 from opdock._entry_points import installed_directories
 from opdock._errors import Error
+from opdock._files import PLUGIN, Changes, PluginFile, files_of_kind, group_changes
 from opdock._namespace import Catalog, Namespace
 from opdock._op import Op
 from opdock._profile import Profile
@@ -24,13 +25,19 @@ class Runtime:
 
     `directories` are searched for plugins before the usual ones, or alone if `isolated`. With 0
     `threads` it takes OPDOCK_NUM_THREADS, else the configuration file's, else one for each CPU
-    that the process may use. It lasts as long as it or any of its ops is in use.
+    that the process may use. With a `lock` from `opdock lock`, only the files that it lists are
+    loaded; the default is OPDOCK_LOCK, else the configuration file's. A runtime lasts as long as it
+    or any of its ops is in use.
     """
 
     __module__ = "opdock"
 
     def __init__(
-        self, directories: Iterable[Path] | Path = (), threads: int = 0, isolated: bool = False
+        self,
+        directories: Iterable[Path] | Path = (),
+        threads: int = 0,
+        isolated: bool = False,
+        lock: Path | None = None,
     ) -> None:
         if isinstance(directories, str | bytes) or not isinstance(directories, Iterable):
             directories = [directories]
@@ -39,7 +46,10 @@ class Runtime:
             paths += _installed_paths()
         if not hasattr(threads, "__index__") or not 0 <= threads < 2**31:
             raise Error(f"threads must be a count, or 0 for the default, not {threads!r}")
-        handle = _native.RuntimeHandle(paths, operator.index(threads), bool(isolated))
+        lock_path = None if lock is None else encode_path(lock)
+        if lock_path == b"":
+            raise Error("lock names no file")
+        handle = _native.RuntimeHandle(paths, operator.index(threads), bool(isolated), lock_path)
         self._use(Catalog(lambda: handle), "runtime.ops")
 
     def _use(self, catalog: Catalog, root: str) -> None:
@@ -66,12 +76,30 @@ class Runtime:
         finally:
             self._catalog.settle()
 
-    def reload(self) -> None:
-        """Picks up new, changed and removed plugin files."""
+    def unload(self, path_or_name: Path) -> None:
+        """Takes a plugin file out of use until `load` names it again.
+
+        Give the file's path or its plugin's name. A file that it has shadowed takes its place.
+        """
+        encoded = encode_path(path_or_name)
         try:
-            self._handle.reload()
+            self._handle.unload(encoded)
         finally:
             self._catalog.settle()
+
+    def reload(self) -> Changes:
+        """Picks up new, changed and removed plugin files, and says which they were.
+
+        Under a lock it reads that again, and changes nothing unless all its files can be used.
+        """
+        try:
+            return group_changes(self._handle.reload())
+        finally:
+            self._catalog.settle()
+
+    def files(self) -> list[PluginFile]:
+        """The plugin files that it has found, in use or not, in the order in which they win."""
+        return files_of_kind(self._handle.files(), PLUGIN)
 
     def profile(self) -> Profile:
         """Records calls, hidden copies and fallbacks: `with opdock.profile() as p: ...`."""
@@ -97,7 +125,7 @@ class Runtime:
 # It starts on first use, so that importing reads no file.
 default_runtime = Runtime.__new__(Runtime)
 default_runtime._use(
-    Catalog(lambda: _native.RuntimeHandle(_installed_paths(), 0, False)), "opdock.ops"
+    Catalog(lambda: _native.RuntimeHandle(_installed_paths(), 0, False, None)), "opdock.ops"
 )
 default_runtime._catalog.root = default_runtime.ops
 

@@ -46,6 +46,7 @@ class OpInfo(NamedTuple):
     file: str
     properties: tuple[tuple[str, str], ...]  # key, value
     plugin_serial: int  # changes when a reload replaces the plugin
+    plugin_digest: str
 
 
 def keyword_for(name: str, names: Sequence[str]) -> str:

@@ -45,7 +45,7 @@ std::shared_ptr<core::Snapshot> open_eagerly(const char* directory) {
     require(library != nullptr, file.native(), " does not open");
     const auto entry = reinterpret_cast<OpdockPluginEntry>(dlsym(library, "opdock_plugin_init"));
     plugins.push_back(
-        {std::make_shared<core::Plugin>(core::run_entry(entry).manifest, file, nullptr)});
+        {std::make_shared<core::Plugin>(core::run_entry(entry).manifest, file, "", nullptr)});
   }
   return std::make_shared<core::Snapshot>(std::move(plugins));
 }

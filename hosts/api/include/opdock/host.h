@@ -16,6 +16,19 @@
 
 namespace opdock {
 
+// A copy of a runtime's files, or of what a reload has changed: `for (const auto* file : list)`.
+class FileList {
+ public:
+  // Takes over a list from c_api.h.
+  explicit FileList(const OpdockFileList* list) : raw_(list, opdock_file_list_release) {}
+
+  const OpdockFileInfo* const* begin() const { return raw_->files; }
+  const OpdockFileInfo* const* end() const { return raw_->files + raw_->file_count; }
+
+ private:
+  std::shared_ptr<const OpdockFileList> raw_;
+};
+
 // A set of plugins, with the threads and memory that their kernels use.
 class Runtime {
  public:
@@ -33,8 +46,22 @@ class Runtime {
   void load(const std::string& path) { check(opdock_runtime_load(raw(), path.c_str())); }
   // A plugin that is linked into the program.
   void load(OpdockPluginEntry entry) { check(opdock_runtime_load_entry(raw(), entry)); }
-  // Picks up new, changed and removed files.
-  void reload() { check(opdock_runtime_reload(raw())); }
+  // A plugin file, by its path or its plugin's name. It stays out of use until it is loaded again.
+  void unload(const std::string& path_or_name) {
+    check(opdock_runtime_unload(raw(), path_or_name.c_str()));
+  }
+  // Picks up new, changed and removed files. Each file in the result has a `change`.
+  FileList reload() {
+    const OpdockFileList* changes = nullptr;
+    check(opdock_runtime_reload_with_changes(raw(), &changes));
+    return FileList(changes);
+  }
+  // What has become of each directory and file, as `opdock doctor` shows it.
+  FileList files() const {
+    const OpdockFileList* list = nullptr;
+    check(opdock_runtime_list_files(raw(), &list));
+    return FileList(list);
+  }
 
   // By full name: "add", "demo.scale_rows".
   Op op(const std::string& name) const {

@@ -26,6 +26,21 @@ bool runs_on(const OpdockOpInfo& op, int32_t device_type) {
          std::ranges::count(kernels, device_type, &OpdockKernelInfo::device_type) > 0;
 }
 
+// For an op whose plugin is not in use, ONNX Runtime says only that it is not registered.
+std::vector<std::string> describe_problems(const OpdockRuntime* runtime) {
+  const OpdockFileList* list = nullptr;
+  check(opdock_runtime_list_files(runtime, &list));
+  std::vector<std::string> messages;
+  for (const OpdockFileInfo* file : FileList(list)) {
+    const bool is_missing =
+        file->kind == OPDOCK_FILE_DIRECTORY && file->status == OPDOCK_STATUS_ABSENT;
+    if (file->status != OPDOCK_STATUS_REJECTED && !(is_missing && *file->cause != '\0')) continue;
+    messages.push_back(text("opdock does not use ", file->path, ": ", file->cause,
+                            *file->remedy != '\0' ? "; " : "", file->remedy));
+  }
+  return messages;
+}
+
 // The ops of one runtime in one copy of ONNX Runtime. Session options only point to a domain, and
 // nothing tells when they are gone, so all of this lasts as long as the process.
 class Catalog {
@@ -159,6 +174,7 @@ extern "C" OPDOCK_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options
     int is_registered = 0;
     api.check(api->HasSessionConfigEntry(options, registered_key, &is_registered));
     if (is_registered != 0) return;
+    log_warnings(api, describe_problems(Library::instance().runtime()));
     api.check(api->AddCustomOpDomain(options, Library::instance().domain_for(api)));
     api.check(api->AddSessionConfigEntry(options, registered_key, "1"));
   });

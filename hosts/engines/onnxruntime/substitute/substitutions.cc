@@ -55,6 +55,18 @@ std::optional<std::string> entry(const Api& api, const OrtSessionOptions* option
   return value.c_str();
 }
 
+// ONNX Runtime answers by calling CreateEpFactories, with its logger.
+void register_library(const Api& api, OrtEnv* env, const char* name) {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&register_library), &library);
+  api.check(api->RegisterExecutionProviderLibrary(env, name, library.dli_fname));
+}
+
+void write_warning(const Engine& engine, const std::string& message, const char* function) {
+  engine.api.succeeds(engine.api->Logger_LogMessage(engine.logger, ORT_LOGGING_LEVEL_WARNING,
+                                                    message.c_str(), "opdock", 0, function));
+}
+
 void register_provider(Engine& engine) {
   const Api& api = engine.api;
   // There is one environment in a process, and this gives another reference to it.
@@ -70,9 +82,7 @@ void register_provider(Engine& engine) {
     return engine.device != nullptr;
   };
   if (find_device()) return;
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&register_provider), &library);
-  api.check(api->RegisterExecutionProviderLibrary(engine.env, "opdock", library.dli_fname));
+  register_library(api, engine.env, "opdock");
   require(find_device(), "ONNX Runtime has found no CPU for opdock's execution provider");
 }
 
@@ -140,8 +150,7 @@ void substitute_if_asked(const Api& api, OrtSessionOptions* options, OpdockRunti
   Engine& engine = registry.engine(api);
   const auto warn = [&engine](const std::string& message) {
     if (const auto hook = Registry::instance().warn.load()) return hook(message.c_str());
-    engine.api.succeeds(engine.api->Logger_LogMessage(engine.logger, ORT_LOGGING_LEVEL_WARNING,
-                                                      message.c_str(), "opdock", 0, "substitute"));
+    write_warning(engine, message, "substitute");
   };
   const std::optional<std::string> ops = entry(api, options, "opdock.ops");
   substitution::Settings settings{
@@ -182,6 +191,22 @@ const OrtEnv* environment_of(const Api& api) {
   Registry& registry = Registry::instance();
   const std::scoped_lock lock(registry.mutex);
   return registry.engine(api).env;
+}
+
+// A library of custom ops gets no logger until a kernel is made, which a missing op prevents. The
+// library of a provider does, so this registers as one for a moment. It keeps no environment, as
+// the program may yet make its own.
+void log_warnings(const Api& api, std::span<const std::string> messages) {
+  if (messages.empty()) return;
+  Registry& registry = Registry::instance();
+  const std::scoped_lock lock(registry.mutex);
+  OrtEnv* raw = nullptr;
+  api.check(api->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "opdock", &raw));
+  const Owned<OrtEnv> env(raw, api->ReleaseEnv);
+  constexpr const char* name = "opdock.logger";
+  register_library(api, raw, name);
+  for (const std::string& message : messages) write_warning(registry.engine(api), message, "load");
+  api.check(api->UnregisterExecutionProviderLibrary(raw, name));
 }
 
 void use_logger(const Api& api, const OrtLogger* logger) {

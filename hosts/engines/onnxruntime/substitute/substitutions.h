@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <span>
 
 #include "hosts/engines/onnxruntime/native/api.h"
 #include "hosts/engines/substitution/substitution.h"
@@ -27,6 +28,8 @@ std::shared_ptr<NamedSubstitution> find_substitution(const Api& api,
 const OrtEnv* environment_of(const Api& api);
 // Where warnings go by default.
 void use_logger(const Api& api, const OrtLogger* logger);
+// Writes to the logger of ONNX Runtime's environment, before any session exists.
+void log_warnings(const Api& api, std::span<const std::string> messages);
 
 inline constexpr const char* provider_name = "OpdockExecutionProvider";
 

@@ -27,9 +27,14 @@ typedef struct OpdockEvent {
   int64_t start_ns;    /* on CLOCK_MONOTONIC */
   int64_t duration_ns; /* on the calling thread; queued device work may end later */
   uint64_t bytes;      /* that a copy wrote, or that this rank gave to a collective */
+  /* For a call, the plugin whose kernel has served it. Empty for other events. */
+  const char* plugin;
+  const char* plugin_version;
+  const char* plugin_digest; /* as in OpdockFileInfo */
 } OpdockEvent;
 
-/* Is told of each event as it ends, on the thread that made the call. It must not call opdock. */
+/* Is told of each event as it ends, on the thread that made the call. It must not call opdock, and
+ * the event's texts last only until it returns. */
 typedef struct OpdockObserver {
   uint32_t struct_size;
   void* user;

@@ -103,6 +103,7 @@ typedef struct OpdockOpInfo {
   /* Changes when a reload replaces the op's plugin, or that of an op which it or its backward op
    * invokes. It means nothing in another process. */
   uint64_t plugin_serial;
+  const char* plugin_digest; /* as in OpdockFileInfo */
 } OpdockOpInfo;
 
 /* A copy of what is true now, for opdock_op_info_release. It opens no plugin. */

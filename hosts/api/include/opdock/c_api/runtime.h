@@ -74,10 +74,13 @@ typedef struct OpdockRuntimeOptions {
    * lock; so it must not call opdock. With NULL nothing is printed. */
   void (*log)(void* user, int32_t level, const char* message);
   void* log_user;
+  /* A file from `opdock lock`: only the plugins that it lists are loaded. With NULL it is
+   * OPDOCK_LOCK, else the configuration file's, if there is one. With "" there is none. */
+  const char* lock;
 } OpdockRuntimeOptions;
 
-/* Finds the plugins in the plugin directories. A bad file is logged and left out. `options` may be
- * NULL. */
+/* Finds the plugins in the plugin directories. A bad file is logged and left out, but one that a
+ * lock lists is an error. `options` may be NULL. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_create(const OpdockRuntimeOptions* options,
                                                  OpdockRuntime** runtime);
 /* No call may be under way, and its prepared calls must be destroyed first. Its ops die with it;
@@ -90,8 +93,12 @@ OPDOCK_EXPORT OpdockError* opdock_runtime_load(OpdockRuntime* runtime, const cha
 /* Adds a plugin that is linked into the program. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_load_entry(OpdockRuntime* runtime,
                                                      OpdockPluginEntry entry);
-/* Picks up new, changed and removed files. Calls under way finish on the old code. */
+/* Picks up new, changed and removed files. Calls under way finish on the old code. A lock is read
+ * again; unless all its files can be used, this fails and changes nothing. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_reload(OpdockRuntime* runtime);
+/* Takes a plugin file, given by its path or its plugin's name, out of use until it is loaded again.
+ * Calls under way finish, and a file that it has shadowed takes its place. */
+OPDOCK_EXPORT OpdockError* opdock_runtime_unload(OpdockRuntime* runtime, const char* path_or_name);
 
 /* Rises whenever the set of plugins changes. It is one load: cheap enough for every call. */
 OPDOCK_EXPORT uint64_t opdock_runtime_generation(const OpdockRuntime* runtime);
@@ -105,7 +112,8 @@ enum {
   OPDOCK_FILE_PLUGIN = 0, /* a file that should be one, or a plugin that is linked in */
   OPDOCK_FILE_DIRECTORY = 1,
   OPDOCK_FILE_CONFIGURATION = 2,
-  OPDOCK_FILE_CACHE = 3
+  OPDOCK_FILE_CACHE = 3,
+  OPDOCK_FILE_LOCK = 4
 };
 
 enum {
@@ -114,8 +122,16 @@ enum {
   OPDOCK_STATUS_REJECTED = 2,
   OPDOCK_STATUS_OUTDATED = 3, /* rejected, while an earlier version of it goes on serving */
   OPDOCK_STATUS_SHADOWED = 4, /* by another version of the plugin, or another path to the file */
-  OPDOCK_STATUS_DISABLED = 5, /* by the configuration file */
+  OPDOCK_STATUS_DISABLED = 5, /* by the configuration file, the lock or an unload */
   OPDOCK_STATUS_LIBRARY = 6   /* no plugin, but one needs it */
+};
+
+enum {
+  OPDOCK_CHANGE_NONE = 0,
+  OPDOCK_CHANGE_ADDED = 1,
+  OPDOCK_CHANGE_REPLACED = 2, /* a plugin of that name was in use, with other bytes */
+  OPDOCK_CHANGE_REMOVED = 3,  /* the rest describes it as it was */
+  OPDOCK_CHANGE_REJECTED = 4  /* a file or directory that is rejected now, even if it was before */
 };
 
 /* No text is NULL; what does not apply is empty. Paths, and so causes, are not always UTF-8. */
@@ -133,7 +149,9 @@ typedef struct OpdockFileInfo {
   const char* remedy;       /* "build or copy it again" */
   const char* const* notes; /* what else is worth knowing, such as a kernel that is shadowed */
   size_t note_count;
-  const char* digest; /* of the plugin's bytes; empty for one that is linked in */
+  /* The file's SHA-256 in hexadecimal, as it was loaded. Empty for a plugin that is linked in. */
+  const char* digest;
+  int64_t change; /* OPDOCK_CHANGE_*, in the list that a reload gives */
 } OpdockFileInfo;
 
 typedef struct OpdockFileList {
@@ -142,12 +160,20 @@ typedef struct OpdockFileList {
   size_t file_count;
 } OpdockFileList;
 
-/* The configuration file, the cache, and then the directories and files in the order in which they
- * win, each directory before its files. It is a copy of what the last reload saw, for
+/* The configuration file, the cache, the lock, and then the directories and files in the order in
+ * which they win, each directory before its files. It is a copy of what the last reload saw, for
  * opdock_file_list_release. It opens no plugin. */
 OPDOCK_EXPORT OpdockError* opdock_runtime_list_files(const OpdockRuntime* runtime,
                                                      const OpdockFileList** list);
+/* opdock_runtime_reload, which also lists what has changed, for opdock_file_list_release. */
+OPDOCK_EXPORT OpdockError* opdock_runtime_reload_with_changes(OpdockRuntime* runtime,
+                                                              const OpdockFileList** changes);
 OPDOCK_EXPORT void opdock_file_list_release(const OpdockFileList* list);
+
+/* The text of a lock on the plugin files in use: a STRING for opdock_value_release. Paths within
+ * `directory`, where the lock is to be kept, are relative to it. With NULL they are absolute. */
+OPDOCK_EXPORT OpdockError* opdock_runtime_format_lock(const OpdockRuntime* runtime,
+                                                      const char* directory, OpdockValue* lock);
 
 #ifdef __cplusplus
 }

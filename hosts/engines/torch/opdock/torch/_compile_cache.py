@@ -5,9 +5,7 @@ Its caches know an op only by name, while a graph also holds the op's shapes and
 
 from __future__ import annotations
 
-import functools
 import hashlib
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,27 +21,12 @@ _has_traced = False
 _outdated: set[str] = set()  # the ops that have changed since they may have been traced
 
 
-@functools.cache
-def _digest(path: str, *_identity: int) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _version_of_file(path: str) -> str:
-    try:
-        status = os.stat(path)
-        return _digest(path, status.st_ino, status.st_size, status.st_ctime_ns)
-    except OSError:  # it has been removed since, and so can't be recognised again
-        return os.urandom(16).hex()
-
-
 def versions_of(ops: Mapping[str, OpInfo]) -> dict[str, str]:
     """For each op, a text that tells its versions apart, in other processes too."""
-    version_of_file = functools.cache(_version_of_file)
 
     def version_of(op: OpInfo, callers: tuple[str, ...]) -> str:
-        # The file stands for the op's code. Other plugins' kernels compute the same.
-        own = f"{op._replace(kernels=(), file='', plugin_serial=0)} {version_of_file(op.file)}"
+        # The plugin's digest stands for the op's code. Other plugins' kernels compute the same.
+        own = str(op._replace(kernels=(), file="", plugin_serial=0))
         target, callers = op.invoke.partition("(")[0].strip(), (*callers, op.name)
         names = {target, f"{op.name.rpartition('.')[0]}.{target}"}.difference(callers)
         return own + "".join(version_of(ops[n], callers) for n in sorted(names) if n in ops)
