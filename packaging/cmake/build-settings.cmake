@@ -61,7 +61,7 @@ if(NOT OPDOCK_SANITIZE)
 endif()
 
 function(opdock_use_private_libraries target)
-  if(OPDOCK_PATCHELF)
+  if(OPDOCK_PATCHELF AND NOT OPDOCK_SANITIZE)
     set(script "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/private-libraries.cmake")
     list(JOIN CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES : system_folders)
     set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${script}")

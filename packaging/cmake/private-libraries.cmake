@@ -5,8 +5,8 @@
 # default, STATE is a folder for what the runs share, and PATCHELF, NM and STRIP are programs.
 cmake_minimum_required(VERSION 3.25)
 
-# A process must have one of each of these: glibc, opdock, and what belongs to an engine or a driver.
-set(shared ld-linux.* libc libdl libm libmvec libpthread librt libutil libopdock.*
+# A process must have only one of each: glibc, a sanitizer, opdock, an engine, MPI and the GPU's driver.
+set(shared ld-linux.* libc libdl libm libmvec libpthread librt libutil lib.+san libopdock.*
   libc10.* libtorch.* libmpi.* libcuda libnccl)
 list(JOIN shared | shared)
 # It must also have one unwinder. Our own files keep the system's, which so comes first in every

@@ -2,13 +2,14 @@
 
 usage: python -m dev.bundle TREE
 
-The build has given the tree its own libraries; see cmake/private-libraries.cmake. This removes the
-environment from every search path, and adds the licences of what the tree carries.
+The build has given the tree its own libraries; see cmake/private-libraries.cmake. This confines
+every search path to the tree, and adds the licences of what the tree carries.
 """
 
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -23,22 +24,22 @@ COMPILED_IN = (
 
 
 def bundle(tree: Path) -> None:
-    for file in filter(_is_elf, tree.rglob("*")):
-        old = _patchelf("--print-rpath", file).split(":")
-        new = [place for place in old if place.startswith("$ORIGIN")]
-        if new != old:
-            # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.
-            _patchelf("--force-rpath", "--set-rpath", ":".join(new) or "$ORIGIN", file)
+    folder = tree / "lib/opdock/bundled"
+    copies = list(folder.iterdir())
+    for file in set(filter(_is_elf, tree.rglob("*"))).difference(copies):
+        places = (os.path.relpath(place, file.parent) for place in (tree / "lib", folder))
+        # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.
+        options = ["--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{p}" for p in places)]
+        subprocess.check_call([PREFIX / "bin/patchelf", *options, file])
 
-    copies = (tree / "lib/opdock/bundled").iterdir()
     originals = {"lib/" + copy.name.replace("-opdock.so", ".so") for copy in copies}
     for file in PREFIX.glob("conda-meta/*.json"):
         record = json.loads(file.read_text())
         if record["name"] in COMPILED_IN or originals.intersection(record["files"]):
             unpacked = Path(record["extracted_package_dir"])
-            places = (unpacked / "info/licenses", unpacked / "share/licenses")
+            sources = (unpacked / "info/licenses", unpacked / "share/licenses")
             target = tree / "share/opdock/licenses" / record["name"]
-            shutil.copytree(next(filter(Path.is_dir, places)), target)
+            shutil.copytree(next(filter(Path.is_dir, sources)), target)
 
 
 def _is_elf(file: Path) -> bool:
@@ -46,10 +47,6 @@ def _is_elf(file: Path) -> bool:
         return False
     with file.open("rb") as stream:
         return stream.read(4) == b"\x7fELF"
-
-
-def _patchelf(*arguments: str | Path) -> str:
-    return subprocess.check_output([PREFIX / "bin/patchelf", *arguments], text=True).strip()
 
 
 if __name__ == "__main__":

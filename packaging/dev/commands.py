@@ -8,6 +8,8 @@ Each command first brings what it needs of the environment and the build up to d
   test [PYTEST_ARGUMENT...]      run ctest and pytest; with arguments, only pytest
   test --sanitize asan|tsan [FOLDER] [CTEST_ARGUMENT...]
                                  run ctest, or its tests in a folder, on a build with sanitizers
+  test --wheel [PYTEST_ARGUMENT...]
+                                 try the wheel on two Pythons, beside PyPI's newest engines
   fuzz [PARSER...] [-OPTION...]  run the libFuzzer targets of tests/fuzz, for 5 minutes each
   lint [--fix] [PATH...]         run clang-format, clang-tidy, ruff and mypy
   bench [NAME [ARGUMENT...]]     run tests/benchmarks/NAME.py, or every benchmark
@@ -58,6 +60,9 @@ def test(arguments: list[str]) -> None:
         _test_sanitized(arguments[1], arguments[2:])
         return
     tree = _ready_tree()
+    if arguments[:1] == ["--wheel"]:
+        package([])
+        arguments = ["-sv", str(ROOT / "tests/packaging/newest_engines.py"), *arguments[1:]]
     if arguments:
         become(["pytest", *arguments], tree.variables())
     # A file's tests stay in one process, since they share fixtures that are slow to make.

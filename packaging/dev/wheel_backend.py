@@ -21,8 +21,8 @@ from dev.bundle import bundle
 from dev.checkout import PREFIX
 from dev.process import DevError, run_step
 
-# The wheel's tag, for every hook. It needs the glibc of the environment's sysroot, and the stable ABI
-# of Python 3.12. A Python that lacks that ABI, such as 3.11, gets a wheel for itself alone.
+# The wheel's tag, for every hook. It needs the glibc of the environment's sysroot, and the stable
+# ABI of Python 3.12. A Python that lacks that ABI, such as 3.11, gets a wheel for itself alone.
 _TAGS = list(sys_tags())
 _PYTHON = next((tag for tag in _TAGS if (tag.interpreter, tag.abi) == ("cp312", "abi3")), _TAGS[0])
 _PLATFORM = f"manylinux_2_28_{platform.machine()}"

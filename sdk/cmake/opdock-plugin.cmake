@@ -55,6 +55,32 @@ function(opdock_add_api name)
   target_link_libraries(${name}_api INTERFACE opdock::opdock)
 endfunction()
 
+# Makes a plugin that pip builds fit for other machines. It names no folder of this one, and has its
+# own C++ runtime, since the compiler's may be newer than any that manylinux allows.
+function(_opdock_prepare_for_wheel name)
+  get_target_property(headers opdock::sdk INTERFACE_INCLUDE_DIRECTORIES)
+  cmake_path(GET CMAKE_CXX_COMPILER PARENT_PATH programs)
+  cmake_path(GET programs PARENT_PATH toolchain)
+  foreach(folder IN LISTS toolchain headers CMAKE_SOURCE_DIR CMAKE_BINARY_DIR)
+    if(IS_ABSOLUTE "${folder}")
+      target_compile_options(${name} PRIVATE
+        "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=>-ffile-prefix-map=${folder}=.")
+    endif()
+  endforeach()
+  # Conda's compilers append their own folder to the search path. install() would keep it, even
+  # with INSTALL_REMOVE_ENVIRONMENT_RPATH, so the path is first cut down to INSTALL_RPATH.
+  set_property(TARGET ${name} PROPERTY BUILD_WITH_INSTALL_RPATH ON)
+  install(CODE "file(RPATH_SET FILE [[$<TARGET_FILE:${name}>]]
+    NEW_RPATH [[$<JOIN:$<TARGET_PROPERTY:${name},INSTALL_RPATH>,:>]])")
+  if(CMAKE_CXX_COMPILER_LOADED)
+    include(CheckLinkerFlag)
+    check_linker_flag(CXX -static-libstdc++ OPDOCK_HAS_STATIC_LIBSTDCXX)
+    if(OPDOCK_HAS_STATIC_LIBSTDCXX)
+      target_link_options(${name} PRIVATE -static-libstdc++ LINKER:--gc-sections)
+    endif()
+  endif()
+endfunction()
+
 # opdock_add_plugin(NAME SOURCES file... [the arguments of opdock_add_api])
 #
 # Adds the target NAME, which builds the plugin NAME.so. With YAML or COMPAT its entry is generated,
@@ -70,6 +96,9 @@ function(opdock_add_plugin name)
   target_link_libraries(${name} PRIVATE opdock::plugin)
   if(CMAKE_CXX_COMPILER_LOADED)
     target_compile_features(${name} PRIVATE cxx_std_17)
+  endif()
+  if(SKBUILD)
+    _opdock_prepare_for_wheel(${name})
   endif()
 
   set(api_arguments ${ARGN})

@@ -6,12 +6,11 @@ import shlex
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-
-SYSTEM_PATH = "/usr/bin:/bin"
 
 MAIN_JOB = """
 import numpy as np, opdock
@@ -29,53 +28,31 @@ ENGINE_JOBS = {
 }
 
 
-def package(root, pattern):
-    found = sorted((root / ".dev/packages").glob(pattern))
-    if not found:
-        pytest.skip("there are no packages; `./dev package` makes them")
-    return found[-1]
-
-
-class User:
-    """Has a home, the system's programs, and one more folder of programs."""
-
-    def __init__(self, home, programs):
-        self.home = home
-        self.variables = {"HOME": str(home), "PATH": f"{programs}:{SYSTEM_PATH}"}
-
-    def run(self, *command):
-        result = subprocess.run(
-            command, cwd=self.home, env=self.variables, capture_output=True, text=True
-        )
-        assert (result.returncode, result.stderr) == (0, ""), result.stdout
-        return result.stdout
-
-    def drop_in(self, source):
-        folder = self.home / ".local/share/opdock/plugins"
-        folder.mkdir(parents=True, exist_ok=True)
-        flags = shlex.split(self.run("opdock", "config", "--cflags"))
-        compiler = "c++" if Path("/usr/bin/c++").exists() else Path(sys.prefix, "bin/c++")
-        self.run(compiler, "-std=c++17", "-shared", "-fPIC", *flags, source, "-o", folder / "a.so")
+def drop_in(user, source):
+    folder = user.home / ".local/share/opdock/plugins"
+    folder.mkdir(parents=True, exist_ok=True)
+    flags = shlex.split(user.run("opdock", "config", "--cflags"))
+    compiler = "c++" if Path("/usr/bin/c++").exists() else Path(sys.prefix, "bin/c++")
+    user.run(compiler, "-std=c++17", "-shared", "-fPIC", *flags, source, "-o", folder / "a.so")
 
 
 @pytest.fixture(scope="module")
-def with_archive(root, tmp_path_factory):
-    home = tmp_path_factory.mktemp("archive")
-    with tarfile.open(package(root, "opdock-*.tar.gz")) as archive:
-        archive.extractall(home, filter="data")
-    user = User(home, next(home.glob("opdock-*")) / "bin")
-    user.drop_in(root / "samples/rms_norm/rms_norm.cc")
+def with_archive(new_user, package, root):
+    user = new_user("opdock/bin")
+    with tarfile.open(package("opdock-*.tar.gz")) as archive:
+        archive.extractall(user.home, filter="data")
+    next(user.home.glob("opdock-*")).rename(user.home / "opdock")
+    drop_in(user, root / "samples/rms_norm/rms_norm.cc")
     return user
 
 
 @pytest.fixture(scope="module")
-def with_wheel(root, tmp_path_factory):
+def with_wheel(new_user, package, root):
     """The virtual environment borrows NumPy and the engines from ours, to download nothing."""
-    wheel, home = package(root, "opdock-*.whl"), tmp_path_factory.mktemp("wheel")
-    user = User(home, home / "venv/bin")
+    user = new_user("venv/bin")
     user.run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv")
-    user.run("python", "-m", "pip", "install", "--root-user-action=ignore", "--no-index", wheel)
-    user.drop_in(root / "samples/rms_norm/rms_norm.cc")
+    user.pip("install", "--no-index", package("opdock-*.whl"))
+    drop_in(user, root / "samples/rms_norm/rms_norm.cc")
     return user
 
 
@@ -137,9 +114,12 @@ def test_no_file_needs_a_newer_system_than_manylinux_2_28(user):
     assert max(map(int, re.findall(r"GCC_(\d+)", unwinder))) <= 7
 
 
-def test_the_wheel_is_tagged_for_the_python_of_its_extension(root):
-    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    assert f"-{python}-{python}-manylinux_2_28_" in package(root, "opdock-*.whl").name
+def test_the_wheel_and_its_extensions_are_for_the_stable_abi(package):
+    wheel = package("opdock-*.whl")
+    assert "-cp312-abi3-manylinux_2_28_" in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        modules = {name for name in archive.namelist() if re.search(r"/_native.*\.so", name)}
+    assert modules == {"opdock/_native.abi3.so", "opdock/torch/_native.abi3.so"}
 
 
 def test_the_wheel_runs_the_main_job_beside_another_glog_and_cpp_runtime(with_wheel):
