@@ -1,7 +1,7 @@
 """Valid calls of every standard op, from the `example` properties in its YAML.
 
 The tests that must cover all standard ops draw on these, so a new op needs no entry in any of them.
-docs/checking.md gives the language of examples and ranges.
+docs/reference/checks.md gives the language of examples and ranges.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-// The commands that opdock-check serves. docs/checking.md is the manual.
+// The commands that opdock-check serves. docs/reference/checks.md is the manual.
 //
 // Each part of this folder includes only those above it:
 //

@@ -1,5 +1,5 @@
 // The GPU's kernels for the ops of rms_norm.cc. Built together, they are one plugin for both
-// devices, which also loads where there is no driver. docs/gpu.md has the command.
+// devices, which also loads where there is no driver. docs/guide/gpu.md has the command.
 #include <opdock/cuda.h>
 
 #include <cmath>

@@ -1,4 +1,4 @@
-"""samples/tour/shapes.cc, whose rule, infer and shard functions docs/rules.md quotes."""
+"""samples/tour/shapes.cc, whose shape and shard functions docs/reference/rules.md quotes."""
 
 import numpy as np
 import pytest

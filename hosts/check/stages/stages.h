@@ -1,5 +1,5 @@
 // The stages of a check. Each starts from a baseline, runs the kernel again with something changed,
-// and throws a Fault for what it finds. docs/checking.md lists the faults of each.
+// and throws a Fault for what it finds. docs/reference/checks.md lists the faults of each.
 #pragma once
 
 #include "hosts/check/stages/baseline.h"

@@ -50,7 +50,7 @@ def test_each_fault_is_found_and_named_and_none_of_its_symptoms(findings, declar
 
 
 def test_the_faulty_ops_cover_every_fault_in_the_manual(root, declared):
-    table = (root / "docs/checking.md").read_text().split("| Stage |")[1].split("\n\n")[0]
+    table = (root / "docs/reference/checks.md").read_text().split("| Stage |")[1].split("\n\n")[0]
     cells = [row.split("|")[2] for row in table.splitlines()[2:]]
     assert {name.strip(" `") for cell in cells for name in cell.split(",")} == {*declared.values()}
 

@@ -1,4 +1,4 @@
-"""`opdock new`. The test of docs/writing-an-op.md builds and installs the plain project."""
+"""`opdock new`. The test of docs/guide/write-an-op.md builds and installs the plain project."""
 
 import json
 import os

@@ -83,7 +83,9 @@ def test_a_call_on_the_cpu_does_not_open_the_plugin(cli):
 def test_the_documented_command_builds_one_plugin_for_both_devices(cli, root, stage, tmp_path):
     if shutil.which("nvcc") is None:
         pytest.skip("nvcc is not on PATH")
-    command = re.search(r"^nvcc (.*\\\n)*.*", (root / "docs/gpu.md").read_text(), re.MULTILINE)[0]
+    command = re.search(
+        r"^nvcc (.*\\\n)*.*", (root / "docs/guide/gpu.md").read_text(), re.MULTILINE
+    )[0]
     for name in ("rms_norm.cc", "rms_norm.cu"):
         shutil.copy(root / "samples/rms_norm" / name, tmp_path)
     subprocess.run(command, shell=True, check=True, cwd=tmp_path)
