@@ -7,8 +7,8 @@
 #include "core/base/error.h"
 #include "core/base/fork_safety.h"
 #include "loader/cache/first_use.h"
-#include "loader/cache/private_copy.h"
 #include "loader/search/diagnosis.h"
+#include "loader/search/locking.h"
 
 namespace opdock::loader {
 namespace {
@@ -27,31 +27,6 @@ void require_loaded(std::span<const Candidate> candidates, size_t rank, bool is_
     }
   }
   if (!message.empty()) fail(ErrorCode::bad_plugin, message);
-}
-
-// Under a lock, the only plugin files that are examined are those that it lists.
-void require_all_locked(std::span<const Candidate> candidates, const std::string& lock_file) {
-  std::string lines;
-  for (const Candidate& candidate : candidates) {
-    const FileStatus& file = candidate.status;
-    if (file.kind != FileKind::plugin || !file.is_rejected()) continue;
-    lines += text("\n  ", file.path, ": ", file.problem.message());
-  }
-  if (!lines.empty()) fail(ErrorCode::bad_plugin, "the lock ", lock_file, " can't be kept:", lines);
-}
-
-// The libraries that a plugin brings along. Those of the system and the installation are no more
-// locked than libopdock.so is.
-void add_own_libraries(const std::string& file, const Report& report, Lock& lock) {
-  if (file.starts_with(installed_path("opdock/").native())) return;
-  for (const std::string& directory : directories_from_origin(file, read_file(file).bytes)) {
-    for (const Library& library : report.libraries) {
-      if (directory_name(library.path) != directory) continue;
-      const std::string path = std::filesystem::path(library.path).lexically_normal();
-      if (std::ranges::count(lock.libraries, path, &LockedFile::path) > 0) continue;
-      lock.libraries.push_back(lock_file_at(path));
-    }
-  }
 }
 
 bool awaits_reload(const Candidate& candidate) { return !candidate.status.awaits_reload.empty(); }
@@ -84,9 +59,13 @@ void Loader::load(OpdockPluginEntry entry) {
   update({.linked = {plugin}});
 }
 
-void Loader::reload() {
+Loader::Reloaded Loader::reload() {
   const std::scoped_lock lock(core::loading_mutex());
-  update({Scope::all_files, Retry::transient});
+  const Request request{Scope::all_files, Retry::transient};
+  FileTable scanned = scan(request);
+  std::vector<FileStatus> before = files();  // after the scan, in which other threads may update
+  apply(std::move(scanned), request);
+  return {std::move(before), files()};
 }
 
 void Loader::unload(const std::string& path_or_name) {
@@ -132,27 +111,8 @@ std::string Loader::lock_file() const {
 }
 
 std::string Loader::lock_text(const std::string& directory) const {
-  const std::scoped_lock guard(core::loading_mutex());
-  const std::filesystem::path communicators = installed_path("opdock/communicators");
-  Lock lock;
-  for (const Candidate& candidate : candidates_) {
-    const std::string& file = candidate.status.path;
-    const Report* report = candidate.build.report.get();
-    if (!candidate.is_serving() || report == nullptr ||
-        directory_name(file) == communicators.native())
-      continue;
-    require(lock_file_at(file).sha256 == report->sha256, file,
-            " is no longer the file that is in use; reload, and then lock");
-    lock.plugins.push_back({file, report->sha256, report->manifest.name, report->manifest.version});
-    add_own_libraries(file, *report, lock);
-  }
-  if (!table_.settings().is_isolated && std::filesystem::is_directory(communicators)) {
-    for (const auto& entry : std::filesystem::directory_iterator(communicators)) {
-      lock.communicators.push_back(lock_file_at(entry.path()));
-    }
-    std::ranges::sort(lock.communicators, {}, &LockedFile::path);
-  }
-  return format_lock(lock, directory);
+  const std::scoped_lock lock(core::loading_mutex());
+  return format_lock(make_lock(candidates_, table_.settings(), directory), directory);
 }
 
 size_t Loader::rejected_count() const {
@@ -172,8 +132,9 @@ std::string Loader::describe_waiting_files() const {
 }
 
 // The caller holds the loading mutex, locked exactly once, so that a probe can release it.
-void Loader::update(const Request& request) {
-  FileTable scanned = scan(request);
+void Loader::update(const Request& request) { apply(scan(request), request); }
+
+void Loader::apply(FileTable scanned, const Request& request) {
   const bool may_differ =
       scanned.settings().is_locked() || std::ranges::any_of(candidates_, awaits_reload);
   if (request.source || request.linked || !request.unloaded.empty() ||
@@ -251,11 +212,11 @@ core::OpenLibrary Loader::open(const std::string& file, const Report& report) {
   if (now->verdict == Verdict::accepted && now->manifest == report.manifest) {
     substitute = open_as_probed(file, *now, settings.cache, runtime_);
   }
-  table_.forget_build(file, report, substitute.has_value());
+  // Later calls get a build of the substitute's own, so that they are attributed to its digest.
+  table_.replace_build(file, report, substitute ? make_build(file, now) : Build{});
   ++revision_;
-  if (substitute) return *substitute;
-
   update({});
+  if (substitute) return *substitute;
   fail(ErrorCode::stale, "it has changed since it was found, and the cache has lost its copy; ",
        now->problem ? "now " + now->problem.message() : "call the op again to use the new file");
 }

@@ -16,6 +16,12 @@ namespace opdock::loader {
 // Any thread may call it. No lock is held while it waits for a probe.
 class Loader {
  public:
+  // What files() gives on each side of a reload, with no other thread's changes between the two.
+  struct Reloaded {
+    std::vector<FileStatus> before;
+    std::vector<FileStatus> after;
+  };
+
   // Finds the plugins. A bad file is logged and left out.
   Loader(core::Runtime& runtime, Settings settings);
   Loader(const Loader&) = delete;
@@ -28,7 +34,7 @@ class Loader {
   void load(OpdockPluginEntry entry);
   // Picks up new, changed and removed files, and retries files whose rejection may be transient.
   // Under a lock, it throws and changes nothing unless every listed file can be used.
-  void reload();
+  Reloaded reload();
   // Takes the serving file with that path or plugin name out of use, until a load() names it.
   void unload(const std::string& path_or_name);
   // Adds the new files that displace no running code. If nothing has changed, it only lists the
@@ -57,6 +63,7 @@ class Loader {
 
   void update(const Request& request);
   FileTable scan(const Request& request);
+  void apply(FileTable scanned, const Request& request);
   void link(FileTable table, const Request& request);
   Build make_build(const std::string& file, std::shared_ptr<const Report> report);
   core::OpenLibrary open(const std::string& file, const Report& report);

@@ -90,9 +90,8 @@ OwnedFileList* list_changes(const std::vector<FileStatus>& before,
 OpdockError* opdock_runtime_reload_with_changes(OpdockRuntime* runtime,
                                                 const OpdockFileList** changes) {
   return opdock::core::catch_errors([&] {
-    const std::vector<FileStatus> before = runtime->loader.files();
-    runtime->loader.reload();
-    *changes = list_changes(before, runtime->loader.files());
+    const auto [before, after] = runtime->loader.reload();
+    *changes = list_changes(before, after);
   });
 }
 

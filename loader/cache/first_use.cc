@@ -1,6 +1,7 @@
 #include "loader/cache/first_use.h"
 
 #include <map>
+#include <system_error>
 
 #include "loader/cache/private_copy.h"
 #include "loader/elf/dynamic_linker.h"
@@ -8,10 +9,30 @@
 namespace opdock::loader {
 namespace {
 
-// The libraries that were loaded for plugins, by path, with their stamps at the time of loading.
-std::map<std::string, Stamp>& pinned_libraries() {
-  static auto* const libraries = new std::map<std::string, Stamp>();
+// A library as it was when it was loaded for a plugin.
+struct PinnedLibrary {
+  Stamp stamp;
+  std::string digest;  // empty if it is the system's, or too large to hash at a first call
+};
+
+// By path.
+std::map<std::string, PinnedLibrary>& pinned_libraries() {
+  static auto* const libraries = new std::map<std::string, PinnedLibrary>();
   return *libraries;
+}
+
+std::string digest_if_small(const Library& library) try {
+  constexpr uint64_t size_limit = 4 << 20;
+  if (!library.is_bundled || library.stamp.size > size_limit) return {};
+  return digest(read_file(library.path).bytes);
+} catch (const std::system_error&) {
+  return {};
+}
+
+// An update of a Kubernetes ConfigMap, for one, makes a new file of each library, changed or not.
+bool is_copy_of(const Library& library, const PinnedLibrary& pinned) {
+  return !pinned.digest.empty() && library.stamp.identity() != pinned.stamp.identity() &&
+         digest_if_small(library) == pinned.digest;
 }
 
 // A new hard link or a chmod changes a file's stamp too, but not its bytes.
@@ -25,7 +46,9 @@ bool is_rewritten(const std::string& path, const Stamp& before) {
 // from the library that the plugin got in its probe.
 Problem find_clash(const Library& library, const std::string& loaded) {
   const auto pinned = pinned_libraries().find(loaded);
-  if (pinned != pinned_libraries().end() && is_rewritten(loaded, pinned->second)) {
+  const bool is_pinned = pinned != pinned_libraries().end();
+  if (is_pinned && is_copy_of(library, pinned->second)) return {};
+  if (is_pinned && is_rewritten(loaded, pinned->second.stamp)) {
     return {text("its library ", loaded, " has changed, but a process keeps the one it has loaded"),
             "restart the program"};
   }
@@ -70,7 +93,9 @@ std::optional<core::OpenLibrary> open_as_probed(const std::string& file, const R
     reject(text(rejection.problem().cause, ", because ", clash.cause), clash.remedy);
   }
   if (clash) runtime.warn_once(text(file, ": ", clash.message()));
-  for (const Library& each : newly_loaded) pinned_libraries().try_emplace(each.path, each.stamp);
+  for (const Library& each : newly_loaded) {
+    pinned_libraries().try_emplace(each.path, PinnedLibrary{each.stamp, digest_if_small(each)});
+  }
   if (!copy->is_from_cache()) cache.trim();
   return library;
 }

@@ -121,6 +121,9 @@ class Search {
     FoundFile& found = found_.emplace_back(FoundFile{FileKind::plugin, path, index_});
     if (settings_.is_locked()) {
       const LockedFile* locked = find_in_lock(path);
+      if (locked == nullptr && !source().is_file && is_locked_library(path)) {
+        return set(found, Status::library, {"it is a library in the lock"});
+      }
       if (locked == nullptr) {
         return set(
             found, Status::disabled,
@@ -184,6 +187,10 @@ class Search {
       if (own != Stamp{} && stamp.identity() == own.identity()) return file;
     }
     return nullptr;
+  }
+
+  bool is_locked_library(const std::string& path) const {
+    return std::ranges::count(settings_.lock.libraries, stamp_of(path), &LockedFile::stamp) > 0;
   }
 
   bool is_disabled(std::string_view name) const {

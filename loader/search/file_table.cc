@@ -5,6 +5,7 @@
 
 #include "loader/search/diagnosis.h"
 #include "loader/search/displacement.h"
+#include "loader/search/locking.h"
 
 namespace opdock::loader {
 namespace {
@@ -79,10 +80,15 @@ void FileTable::scan(Scope scope, Retry retry) {
   }
 
   std::vector<ReportRequest> requests;
-  for (const FoundFile& found : found_) {
+  for (FoundFile& found : found_) {
     if (found.kind != FileKind::plugin || found.status != Status::in_use) continue;
     Record& record = records_[found.path];
     if (record.is_out_of_scope) continue;
+    if (settings_.is_locked()) found.problem = check_own_libraries(found.path, settings_.lock);
+    if (found.problem) {
+      found.status = Status::rejected;
+      continue;
+    }
     const bool in_scope = is_in_scope(scope, found);
     // A plugin remembers that it failed to open. Dropping the build lets a reload try again.
     if (in_scope && record.newest && record.newest.plugin->has_failed_to_open()) {
@@ -233,15 +239,16 @@ void FileTable::record_serving(std::span<const Candidate> files) {
   records_ = std::move(records);
 }
 
-void FileTable::forget_build(const std::string& file, const Report& lost, bool has_substitute) {
+void FileTable::replace_build(const std::string& file, const Report& lost,
+                              const Build& substitute) {
   const auto known = records_.find(file);
   if (known == records_.end()) return;
   Record& record = known->second;
-  if (record.newest.report.get() == &lost) record.newest = {};
-  if (record.serving.report.get() == &lost && !has_substitute) {
-    records_.erase(known);
-    found_.clear();  // makes has_same_files false, so that the next update links again
-  }
+  if (record.newest.report.get() == &lost) record.newest = substitute;
+  if (record.serving.report.get() != &lost) return;
+  record.serving = substitute;
+  if (!substitute) records_.erase(known);
+  found_.clear();  // makes has_same_files false, so that the next update links again
 }
 
 }  // namespace opdock::loader

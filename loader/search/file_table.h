@@ -55,10 +55,10 @@ class FileTable {
   // linked plugin, and then for each directory and file.
   Ranking link(Scope scope, const BuildMaker& make_build);
 
-  // Forgets a build that can't be opened because its file has changed and the cache has lost its
-  // copy. The next link makes a new build for the file. The file stops counting as serving, unless
-  // a substitute with the same manifest was opened in the lost build's place.
-  void forget_build(const std::string& file, const Report& lost, bool has_substitute);
+  // Drops a build that can't be opened because its file has changed and the cache has lost its
+  // copy. A substitute, which has the same manifest, serves in its place after the next link.
+  // Without one, the file counts as new.
+  void replace_build(const std::string& file, const Report& lost, const Build& substitute);
 
  private:
   // What is known of the file at one path.

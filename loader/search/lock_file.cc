@@ -115,7 +115,8 @@ std::string format_lock(const Lock& lock, const std::string& directory) {
 }
 
 LockedFile lock_file_at(const std::string& path) try {
-  return {path, sha256(read_file(path).bytes)};
+  const auto [bytes, stamp] = read_file(path);
+  return {.path = path, .sha256 = sha256(bytes), .stamp = stamp};
 } catch (const std::system_error& error) {
   fail(ErrorCode::bad_plugin, path, ": it can't be read: ", error.code().message());
 }
@@ -124,10 +125,12 @@ Lock read_lock_file(const std::string& path, TrustedGroup group) {
   return core::with_subject(path, [&] {
     check_permissions(path, group);
     Lock lock = parse_lock(read_text_file(path), fs::path(path).parent_path());
-    for (const auto* list : {&lock.communicators, &lock.libraries}) {
-      for (const LockedFile& file : *list) {
-        const Problem problem = check_locked_digest(file.sha256, lock_file_at(file.path).sha256);
+    for (auto* list : {&lock.communicators, &lock.libraries}) {
+      for (LockedFile& file : *list) {
+        const LockedFile now = lock_file_at(file.path);
+        const Problem problem = check_locked_digest(file.sha256, now.sha256);
         if (problem) fail(ErrorCode::bad_plugin, file.path, ": ", problem.message());
+        file.stamp = now.stamp;
       }
     }
     return lock;

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "loader/base/file.h"
 #include "loader/base/permissions.h"
 
 namespace opdock::loader {
@@ -15,6 +16,7 @@ struct LockedFile {
   // A plugin's name and version are written for people to read, and are never read back.
   std::string name;
   std::string version;
+  Stamp stamp;  // from when the file was last hashed, if it has been
 };
 
 struct Lock {

@@ -15,6 +15,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <iterator>
 #include <sstream>
 #include <thread>
@@ -75,8 +76,16 @@ int listen_at(const std::string& path) {
   address.sun_family = AF_UNIX;
   opdock::require(path.size() < sizeof address.sun_path, path, " is too long for a socket");
   path.copy(address.sun_path, path.size());
+  const auto* name = reinterpret_cast<const sockaddr*>(&address);
+
+  // A server that was killed leaves its socket behind, with nobody listening.
+  const int client = socket(AF_UNIX, SOCK_STREAM, 0);
+  const bool is_refused = connect(client, name, sizeof address) != 0 && errno == ECONNREFUSED;
+  close(client);
+  if (is_refused && std::filesystem::is_socket(path)) std::filesystem::remove(path);
+
   const int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (listener < 0 || bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
+  if (listener < 0 || bind(listener, name, sizeof address) != 0 ||
       listen(listener, SOMAXCONN) != 0) {
     opdock::fail(opdock::ErrorCode::failed, path, ": ", std::strerror(errno));
   }

@@ -4,7 +4,9 @@ import grp
 import hashlib
 import json
 import os
+import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -38,6 +40,25 @@ def test_an_op_and_a_trace_name_the_build_that_is_serving(host, put, plugins, tm
         ("good", "1.1", second),
         ("fast", "7", sha256(fast)),
     ]
+
+
+def test_a_file_that_stands_in_for_a_lost_build_is_named_as_itself(host, put, plugins, cache):
+    put(plugins / "good.so")
+    runtime = host(plugins)
+    op = runtime.ops.good.value
+    shutil.rmtree(cache)
+    digest = sha256(put(plugins / "good.so", value=2))
+    assert runtime.value(op) == runtime.value(op) == 2
+    assert op.plugin_digest == runtime.files()[0].digest == digest
+
+
+def test_of_two_reloads_at_once_only_one_reports_the_change(host, put, plugins):
+    put(plugins / "good.so")
+    runtime = host(plugins)
+    put(plugins / "good.so", AT_LOAD="nanosleep(&(struct timespec){0, 200000000}, NULL)")
+    with ThreadPoolExecutor(2) as pool:
+        reloads = [pool.submit(runtime.reload) for _ in range(2)]
+    assert sorted(len(each.result().replaced) for each in reloads) == [0, 1]
 
 
 def test_a_reload_says_what_was_added_replaced_removed_and_rejected(host, put, plugins):

@@ -36,9 +36,7 @@ def lock(cli, plugins, tmp_path):
 def test_a_lock_lists_the_files_in_use_with_their_sha256(cli, put, plugins, stage, tmp_path):
     put(plugins / "new.so", VERSION="2.0")
     put(plugins / "old.so", VERSION="1.0")
-    (plugins / "broken.so").write_bytes(b"")
-    result = cli("lock", "-o", "opdock.lock", cwd=tmp_path, env={"OPDOCK_PLUGIN_PATH": plugins})
-    assert "broken.so: it is empty" in result.stderr
+    cli("lock", "-o", "opdock.lock", cwd=tmp_path, env={"OPDOCK_PLUGIN_PATH": plugins})
     own, *installed = json.loads((tmp_path / "opdock.lock").read_text())["plugins"]
     digest = sha256(plugins / "new.so")
     assert own == {"name": "good", "version": "2.0", "path": "plugins/new.so", "sha256": digest}
@@ -46,6 +44,43 @@ def test_a_lock_lists_the_files_in_use_with_their_sha256(cli, put, plugins, stag
     assert all(entry["sha256"] == sha256(stage / entry["installed"]) for entry in installed)
     printed = json.loads(cli("lock", "-p", plugins).stdout)
     assert printed["plugins"][0]["path"] == str(plugins / "new.so")
+
+
+def test_no_lock_is_written_that_would_silently_drop_a_plugin(cli, lock, put, plugins, configure):
+    put(plugins / "good.so")
+    path = lock()
+    before = path.read_text()
+    (plugins / "good.so").write_bytes(b"")
+    assert "good.so: it is empty" in cli("lock", "-p", plugins, "-o", path, status=1).stderr
+    typo = {"OPDOCK_PLUGIN_PATH": plugins / "typo"}
+    assert "typo: it does not exist" in cli("lock", "-o", path, env=typo, status=1).stderr
+    assert path.read_text() == before
+    configure("disabled = good.so\n")
+    assert "good.so" not in cli("lock", "-p", plugins).stdout
+
+
+@pytest.mark.usefixtures("plugin_with_library")
+@pytest.mark.parametrize(
+    ("directory", "output", "prefix"),
+    [
+        ("../plugins", "../plugins/l", ""),
+        ("{top}/plugins", "../l", "plugins/"),
+        ("link", "../plugins/l", ""),
+        ("../plugins", "link/l", ""),
+        ("link/../plugins", "l", "{top}/plugins/"),
+    ],
+)
+def test_a_locks_paths_do_not_depend_on_how_they_were_typed(
+    cli, plugins, tmp_path, directory, output, prefix
+):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/link").symlink_to(plugins)
+    flags = "--isolated", "-p", directory.format(top=tmp_path), "-o", output
+    cli("lock", *flags, cwd=tmp_path / "build")
+    written = json.loads((tmp_path / "build" / output).read_text())
+    assert [entry["path"] for entry in written["plugins"] + written["libraries"]] == [
+        prefix.format(top=tmp_path) + name for name in ("good.so", "libnumber.so")
+    ]
 
 
 @pytest.mark.parametrize("way", ["variable", "configuration", "argument", "isolated"])
@@ -159,12 +194,86 @@ def plugin_with_library(put, plugins, compile_library):
     return write_library
 
 
-def test_a_library_beside_a_plugin_is_locked_too(cli, lock, plugin_with_library):
+def test_a_library_beside_a_plugin_is_locked_too(cli, lock, plugins, plugin_with_library):
     environment = {"OPDOCK_LOCK": lock()}
     assert "good.value" in cli("list", env=environment).stdout
+    assert "library     libnumber.so" in cli("doctor", "-p", plugins, env=environment).stdout
     plugin_with_library(5)
     refusal = cli("list", env=environment, status=1).stderr
     assert "libnumber.so: it has changed since it was locked" in refusal
+
+
+@pytest.fixture
+def write_library(compile_library, load_counter):
+    """write_library(path, *flags, counts=True) writes one that tells load_counter when it runs."""
+
+    def write(path, *flags, counts=False):
+        body = load_counter.code if counts else ""
+        source = f"""#include <stdio.h>
+            #include <stdlib.h>
+            __attribute__((constructor)) static void start(void) {{ {body}; }}"""
+        path.parent.mkdir(0o755, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.write_bytes(compile_library(source, f"-Wl,-soname,{path.name}", *map(str, flags)))
+        return path
+
+    return write
+
+
+KEEP = "-Wl,--no-as-needed"
+
+
+def test_a_library_that_changes_after_the_start_is_not_probed_by_a_load(
+    lock, put, plugins, write_library, load_counter
+):
+    put(plugins / "good.so", KEEP, write_library(plugins / "liblate.so.1"), "-Wl,-rpath,$ORIGIN")
+    runtime = opdock.Runtime(isolated=True, lock=lock())
+    write_library(plugins / "liblate.so.1", counts=True)
+    with pytest.raises(opdock.Error, match=r"liblate\.so\.1, whose bytes are not in the lock"):
+        runtime.load(plugins / "good.so")
+    assert load_counter() == 0
+
+
+def test_a_library_that_appears_beside_a_plugin_is_not_loaded(
+    lock, put, plugins, write_library, load_counter, tmp_path
+):
+    system = write_library(tmp_path / "system/libnew.so.1")
+    put(plugins / "good.so", KEEP, system, f"-Wl,-rpath,$ORIGIN:{system.parent}")
+    path = lock()
+    write_library(plugins / "libnew.so.1", counts=True)
+    with pytest.raises(opdock.Error, match=r"libnew\.so\.1, whose bytes are not in the lock"):
+        opdock.Runtime(lock=path)
+    assert load_counter() == 0
+
+
+def test_the_library_of_a_library_is_locked_too(lock, put, plugins, write_library):
+    inner = write_library(plugins / "deep/libinner.so.1")
+    outer = write_library(plugins / "libouter.so.1", KEEP, inner, "-Wl,-rpath,$ORIGIN/deep")
+    put(plugins / "good.so", KEEP, outer, "-Wl,-rpath,$ORIGIN")
+    libraries = json.loads(lock().read_text())["libraries"]
+    assert [each["sha256"] for each in libraries] == [sha256(outer), sha256(inner)]
+
+
+@pytest.mark.parametrize("folder", ["", "ops"])
+def test_a_config_map_with_a_library_can_be_updated(cli, put, plugins, write_library, folder):
+    def update(number):
+        release = plugins / f"..{number}"
+        release.mkdir(0o755)
+        library = write_library(release / folder / f"libkept{folder}.so.1")
+        link = KEEP, f"-L{library.parent}", f"-l:{library.name}", "-Wl,-rpath,$ORIGIN"
+        put(release / folder / "good.so", *link, value=number)
+        cli("lock", "--isolated", "-p", release / folder, "-o", release / "opdock.lock")
+        (plugins / "..data_tmp").symlink_to(release.name)
+        (plugins / "..data_tmp").replace(plugins / "..data")
+
+    update(1)
+    for name in os.listdir(plugins / "..1"):
+        (plugins / name).symlink_to(f"..data/{name}")
+    runtime = opdock.Runtime(lock=plugins / "opdock.lock")
+    update(2)
+    shutil.rmtree(plugins / "..1")
+    runtime.reload()
+    assert value(runtime) == 2
 
 
 def test_a_locked_file_may_be_where_others_can_write(lock, put, plugins):

@@ -120,3 +120,14 @@ def test_a_plugin_that_its_lock_does_not_list_never_serves(build, releases, volu
     start = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert start.returncode == 1
     assert "gain.so: it has changed since it was locked" in start.stderr
+
+
+def test_a_server_takes_over_the_socket_of_a_dead_one_only(build, volume, address):
+    command = [build / "server", volume.path / "opdock.lock"]
+    second = subprocess.run([*command, address], capture_output=True, text=True, timeout=60)
+    assert "Address already in use" in second.stderr
+    for _ in range(2):
+        with subprocess.Popen([*command, f"{address}2"], stdout=subprocess.PIPE) as server:
+            first_line = server.stdout.readline()
+            server.kill()
+        assert first_line == b"ready\n"
