@@ -17,7 +17,14 @@ from opdock._installation import PREFIX
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """A fault, such as "out-of-bounds-read", with a small input that shows it."""
+    """A fault that `check` has found, with a small input that shows it.
+
+    fault: the kind of fault, such as "out-of-bounds-read".
+    op, kernel: where it is.
+    input: the arguments of the call that shows it.
+    expected, actual: the right value, and the one that the kernel gave.
+    command: a command line that repeats the call.
+    """
 
     __module__ = "opdock"
 
@@ -42,7 +49,7 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class CheckReport:
-    """What `check` has found."""
+    """The result of `check`. It prints as a list of the findings and warnings."""
 
     __module__ = "opdock"
 
@@ -85,13 +92,18 @@ def check(
     plugins: Iterable[Path] | Path = (),
     timeout: float | None = None,
 ) -> CheckReport:
-    """Tests the ops of a plugin file, or those named, in processes of their own.
+    """Tests the ops of a plugin file in child processes, as `opdock check` does.
 
-    Raises CheckError if one has a fault or can't be checked. `reference` maps an op's name to a
-    function that computes its outputs from NumPy arrays and attributes. `cases` are the only calls
-    to try, such as "x=float32[2, 3], axis=1"; `skip` names stages to leave out, such as "gradient";
-    `plugins` are files or directories with other ops that it needs; and `timeout` is the seconds
-    after which one call hangs.
+    Raises CheckError if an op has a fault or can't be checked.
+
+    ops: the ops to test. The default is all of the plugin's.
+    reference: maps an op's name to a function that computes its outputs from NumPy arrays and
+        attributes.
+    seed: chooses the random inputs.
+    cases: the only calls to try, such as "x=float32[2, 3], axis=1".
+    skip: the stages to leave out, such as "gradient".
+    plugins: files or directories with other ops that the plugin needs.
+    timeout: the seconds after which a call counts as hung.
     """
     __tracebackhide__ = True  # pytest shows the caller's line
     command = [str(PREFIX / "bin/opdock"), "check", "--json", f"--seed={seed}"]

@@ -33,8 +33,8 @@ class EinsumStep:
 class EinsumPath:
     """The steps of an einsum. It prints as a table.
 
-    `peak_bytes` is the memory that they need beside the operands and the result, and beside
-    copies of those in the dtype of the arithmetic.
+    `peak_bytes` is the extra memory that the steps need. It does not count the operands, the
+    result, or copies of either in the dtype of the arithmetic.
     """
 
     __module__ = "opdock"
@@ -44,6 +44,7 @@ class EinsumPath:
 
     @property
     def multiply_adds(self) -> int:
+        """The cost of all steps together."""
         return sum(step.multiply_adds for step in self.steps)
 
     def __repr__(self) -> str:
@@ -59,9 +60,9 @@ class EinsumPath:
 
 
 def einsum_path(equation: str, /, *operands: Any, runtime: Runtime | None = None) -> EinsumPath:
-    """The order, cost, memory and kernels with which `einsum(equation, *operands)` would run.
+    """Plans `einsum(equation, *operands)`, and returns its steps without running them.
 
-    They depend on the operands' shapes, strides and dtypes, and on the runtime's plugins and
+    The plan depends on the operands' shapes, strides and dtypes, and on the runtime's plugins and
     threads. No element is read.
     """
     require_equation(equation, "einsum_path")

@@ -23,7 +23,11 @@ _LOG_INFO, _LOG_WARNING = 1, 2
 
 
 class Error(Exception):
-    """Any failure of opdock's. `code` says of which kind."""
+    """Any failure that opdock reports.
+
+    `code` gives the kind of failure: "invalid_argument", "not_found", "unimplemented",
+    "out_of_memory", "bad_plugin", "stale" or "failed".
+    """
 
     __module__ = "opdock"
     code: Code = "failed"

@@ -15,10 +15,12 @@ NativeFile = tuple[int, int, int, str, str, str, str, str, str, tuple[str, ...]]
 
 
 class PluginFile(NamedTuple):
-    """A file as `opdock doctor` shows it. What does not apply is empty.
+    """A plugin file as `opdock doctor` shows it. A field that does not apply is empty.
 
-    `plugin`, `version` and `digest` describe the build that was loaded from it, and `digest` is
-    that file's SHA-256. `cause` says why the file is not in use, and `remedy` what to do about it.
+    status: "ok", "absent", "rejected", "outdated", "shadowed", "disabled" or "library".
+    plugin, version: the name and version of the build that was loaded from the file.
+    digest: the SHA-256 of that build.
+    cause, remedy: why the file is not in use, and what to do about it.
     """
 
     status: Status
@@ -32,10 +34,10 @@ class PluginFile(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """What a reload has done, as lists of PluginFile.
+    """What a reload has changed, as lists of PluginFile.
 
-    A plugin is `replaced` if one of its name was in use with other bytes. `rejected` has every file
-    and directory that is rejected now, even if it was before.
+    A plugin is `replaced` if a different build of the same name was in use. `rejected` has every
+    file and directory that is rejected now, even if it was rejected before the reload.
     """
 
     added: list[PluginFile]

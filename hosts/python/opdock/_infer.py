@@ -69,10 +69,11 @@ class Meta:
 
 
 def infer(op: Op, /, *args: Any, **kwargs: Any) -> Any:
-    """What `op` would return, with a Meta for each tensor. Tensor arguments are Metas or arrays.
+    """Returns a Meta for each output of `op(*args, **kwargs)`, without running the op.
 
-    A Meta also stands for the tensor that an attribute comes from, whose value is then unknown.
-    Checks that need sizes that are not known yet are left to the call.
+    Tensor arguments are Metas or arrays. A Meta may also stand for an attribute that comes from a
+    tensor; the attribute's value is then unknown. A check that needs an unknown size is left to the
+    real call.
     """
     require_op(op, "infer")
     symbols = SymbolTable()

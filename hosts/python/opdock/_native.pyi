@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from opdock._foreign import ForeignOp
 from opdock._files import NativeFile
+from opdock._foreign import ForeignOp
 from opdock._schema import OpInfo
 from opdock._symbols import SymbolCodes
 from opdock._tensor import Tensor
@@ -182,27 +182,32 @@ class TensorHandle:
         /,
     ) -> None: ...
     @property
-    def shape(self) -> tuple[int, ...]: ...
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
+        """The step along each axis, in elements."""
     @property
-    def dtype(self) -> str: ...
+    def dtype(self) -> str:
+        """The name of the element type, such as "float32" or "bfloat16"."""
     @property
-    def device(self) -> str: ...
+    def device(self) -> str:
+        """Where the elements are, such as "cpu" or "cuda:1"."""
     @property
     def version(self) -> int:
-        """Rises when an op writes to this tensor or to a view of it."""
+        """A counter that rises when an op writes to this tensor or to a view of it."""
     @property
-    def read_only(self) -> bool: ...
+    def read_only(self) -> bool:
+        """Whether ops refuse to write to it."""
     @property
     def is_constant(self) -> bool:
         """Whether it comes from `opdock.constant`, or is a view of such a tensor."""
     @property
-    def lod(self) -> list[list[int]]: ...
+    def lod(self) -> list[list[int]]:
+        """The offsets of its sequences, coarsest level first. Empty if it is not ragged."""
     @property
     def rows(self) -> Tensor | None:
-        """Of selected rows: the number of each stored row."""
+        """For selected rows, the number of each stored row."""
     @property
     def _replica_sharding(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None: ...
     @property

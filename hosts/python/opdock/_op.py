@@ -18,15 +18,21 @@ if TYPE_CHECKING:
 class _OpDoc:
     """The docstring of each op, and another for their class."""
 
-    def __get__(self, op: Op | None, owner: type) -> str:
-        if op is None:
-            return "An op, from `opdock.ops`. It runs the newest code that is loaded for its name."
-        return _schema.docstring(op._handle.describe())
+    def __init__(self, of_class: str | None) -> None:
+        self._of_class = of_class
+
+    def __get__(self, op: Op | None, owner: type) -> str | None:
+        return self._of_class if op is None else _schema.docstring(op._handle.describe())
 
 
 class Op(_native.Callable):
+    """An op from `opdock.ops`. Call it like a function, with the arguments of its schema.
+
+    After a reload, the same object runs the new code.
+    """
+
     __module__ = "opdock"
-    __doc__ = _OpDoc()
+    __doc__ = _OpDoc(__doc__)
 
     def __init__(self, handle: _native.OpHandle) -> None:
         self.__qualname__ = handle.describe().name
@@ -39,7 +45,7 @@ class Op(_native.Callable):
 
     @property
     def name(self) -> str:
-        """With its namespace: "demo.scale_rows"."""
+        """The name with its namespace, such as "demo.scale_rows"."""
         return self.__qualname__
 
     @property
@@ -49,7 +55,7 @@ class Op(_native.Callable):
 
     @property
     def plugin(self) -> str:
-        """The name of the plugin that defines the op now. A trace names that of each kernel."""
+        """The name of the plugin that defines the op now. Kernels may come from others."""
         return self._handle.describe().plugin
 
     @property

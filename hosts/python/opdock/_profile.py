@@ -28,7 +28,7 @@ class Profile:
         self._started().stop()
 
     def table(self) -> str:
-        """A row for each kernel, hidden copy and fallback, slowest first."""
+        """Returns a table with a row for each kernel, hidden copy and fallback, slowest first."""
         return self._started().table()
 
     def save_trace(self, path: Path) -> None:

@@ -21,13 +21,16 @@ def _installed_paths() -> list[bytes]:
 
 
 class Runtime:
-    """A runtime apart from the default one, to which `opdock.ops` and `opdock.load` belong.
+    """A set of plugins with threads of its own, separate from the default runtime.
 
-    `directories` are searched for plugins before the usual ones, or alone if `isolated`. With 0
-    `threads` it takes OPDOCK_NUM_THREADS, else the configuration file's, else one for each CPU
-    that the process may use. With a `lock` from `opdock lock`, only the files that it lists are
-    loaded; the default is OPDOCK_LOCK, else the configuration file's. A runtime lasts as long as it
-    or any of its ops is in use.
+    directories: where to look for plugins, before the usual directories.
+    threads: how many threads kernels use. 0 means OPDOCK_NUM_THREADS, else the configuration file's
+        number, else one for each CPU that the process may use.
+    isolated: leaves out the usual directories.
+    lock: a file from `opdock lock`. Only the plugin files that it lists are loaded. The default is
+        OPDOCK_LOCK, else the configuration file's.
+
+    A runtime lasts as long as it or any of its ops is in use.
     """
 
     __module__ = "opdock"
@@ -58,7 +61,7 @@ class Runtime:
 
     @property
     def ops(self) -> Namespace:
-        """The ops of its plugins."""
+        """The ops of this runtime's plugins."""
         return self._ops
 
     @property
@@ -66,7 +69,7 @@ class Runtime:
         return self._catalog.runtime
 
     def load(self, path: Path) -> None:
-        """Adds a plugin file, or a directory of them, ahead of the others.
+        """Loads a plugin file, or a directory of them. These win over the other plugins.
 
         Changes to the other files that are in use wait for `reload`.
         """
@@ -79,7 +82,8 @@ class Runtime:
     def unload(self, path_or_name: Path) -> None:
         """Takes a plugin file out of use until `load` names it again.
 
-        Give the file's path or its plugin's name. A file that it has shadowed takes its place.
+        Give the file's path or its plugin's name. If the file has shadowed another plugin of the
+        same name, that one takes its place.
         """
         encoded = encode_path(path_or_name)
         try:
@@ -88,9 +92,10 @@ class Runtime:
             self._catalog.settle()
 
     def reload(self) -> Changes:
-        """Picks up new, changed and removed plugin files, and says which they were.
+        """Picks up new, changed and removed plugin files, and returns which they were.
 
-        Under a lock it reads that again, and changes nothing unless all its files can be used.
+        A runtime with a lock file reads the lock again, and changes nothing unless all the files
+        that the lock lists can be used.
         """
         try:
             return group_changes(self._handle.reload())
@@ -98,7 +103,7 @@ class Runtime:
             self._catalog.settle()
 
     def files(self) -> list[PluginFile]:
-        """The plugin files that it has found, in use or not, in the order in which they win."""
+        """Lists the plugin files that were found, in use or not, from the highest precedence."""
         return files_of_kind(self._handle.files(), PLUGIN)
 
     def profile(self) -> Profile:
@@ -106,7 +111,7 @@ class Runtime:
         return Profile(self._handle)
 
     def einsum(self, equation: str, /, *operands: Any, out: Any = None) -> Any:
-        """The op einsum in NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""
+        """Calls the op einsum with NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""
         require_equation(equation, "einsum")
         op = self._ops.einsum
         return (op if type(op) is Op else self._ops["einsum"])(operands, equation, out=out)
@@ -124,6 +129,7 @@ class Runtime:
 
 # It starts on first use, so that importing reads no file.
 default_runtime = Runtime.__new__(Runtime)
+"""The Runtime behind `opdock.ops`, `opdock.load` and the other functions of the package."""
 default_runtime._use(
     Catalog(lambda: _native.RuntimeHandle(_installed_paths(), 0, False, None)), "opdock.ops"
 )

@@ -21,25 +21,28 @@ _NO_STREAM, _DEFAULT_STREAM = -1, 1
 
 
 class ReplicaSharding(NamedTuple):
-    """Says that a tensor is one rank's slice of a flattened tensor."""
+    """Marks a tensor as one rank's slice of a flattened tensor that ranks share out."""
 
-    meta_shape: tuple[int, ...]  # of the whole tensor
-    assignment: tuple[int, ...]  # the number of each rank's group
+    meta_shape: tuple[int, ...]
+    """The shape of the whole tensor."""
+    assignment: tuple[int, ...]
+    """The number of each rank's group."""
 
 
 ReplicaSharding.__module__ = "opdock"
 
 
 class Tensor(_native.TensorHandle):
-    """An array with a version, and perhaps LoD, selected rows, a layout or a plugin's device.
+    """An array with what NumPy can't express: ragged rows, sparse rows, a layout or a device.
 
-    It shares the memory of `array`, which comes from any library. If that is byte-swapped,
-    unaligned or lazily conjugated, it is a read-only copy. What is not given is as in `array` if
-    that is a Tensor.
+    A Tensor shares the memory of `array`, which may come from any library. If `array` is
+    byte-swapped, unaligned or lazily conjugated, the Tensor is a read-only copy. If `array` is a
+    Tensor, the options that are left out are taken from it.
 
-    lod: ragged offsets, coarsest level first. `[[0, 2, 5]]` cuts five rows into two and three.
-    rows, height: row i of `array` is row `rows[i]` of a tensor with `height` rows, whose other rows
-        are zero. Rows with the same number add up.
+    lod: offsets that cut the rows into sequences ("levels of detail"), coarsest level first. `[[0,
+        2, 5]]` cuts five rows into sequences of two and three.
+    rows, height: make it "selected rows". Row i of `array` is row `rows[i]` of a tensor with
+        `height` rows, whose other rows are zero. Rows with the same number add up.
     layout: "NCHW" or "NHWC", to say which axis holds an image's channels.
     replica_sharding: a shape and a ReplicaGrouping, to say that `array` is this rank's slice of a
         flattened tensor of that shape.
@@ -66,32 +69,35 @@ class Tensor(_native.TensorHandle):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def layout(self) -> str | None:
+        """For an image "NCHW" or "NHWC", and otherwise None."""
         return LAYOUTS[self._layout]
 
     @property
     def height(self) -> int | None:
-        """Of selected rows: how many rows the whole tensor has. `shape` counts those stored."""
+        """For selected rows, the whole tensor's number of rows. `shape` counts those stored."""
         return None if self.rows is None else self._height
 
     @property
     def replica_sharding(self) -> ReplicaSharding | None:
+        """What this is a slice of, if it is one rank's slice of a flattened tensor."""
         pair = self._replica_sharding
         return pair and ReplicaSharding(*pair)
 
     @property
     def meta_shape(self) -> tuple[int, ...] | None:
-        """Of a replica sharded tensor: the shape of the whole."""
+        """For one rank's slice of a flattened tensor, the shape of the whole tensor."""
         pair = self._replica_sharding
         return None if pair is None else pair[0]
 
     def numpy(self) -> NDArray[Any]:
-        """A NumPy array over the same memory: of selected rows, those that are stored.
+        """Returns a NumPy array over the same memory. Selected rows give only the stored rows.
 
-        Of a constant it is a read-only copy, since PyTorch writes even to read-only arrays.
+        A constant gives a read-only copy, since PyTorch writes even to read-only arrays.
         """
         if self.is_constant and self.device == "cpu":
             copy = self.copy().numpy()
@@ -106,10 +112,10 @@ class Tensor(_native.TensorHandle):
     def to(
         self, device: Any = None, dtype: Any = None, *, runtime: Runtime | None = None
     ) -> Tensor:
-        """On that device and with that dtype: a copy, unless it is so already.
+        """Returns a copy on that device and with that dtype, or this tensor if nothing changes.
 
-        The device's plugin is that of `runtime`, else of the runtime that made this tensor, else
-        of the default one.
+        The plugin for the device comes from `runtime`, else from the runtime that made this tensor,
+        else from the default runtime.
         """
         dtype = self.dtype if dtype is None else dtype_name(dtype)
         device = self.device if device is None else str(device)
@@ -119,11 +125,11 @@ class Tensor(_native.TensorHandle):
         return self._copy_to(device, dtype, handle)
 
     def copy(self) -> Tensor:
-        """The same tensor in row-major memory of its own."""
+        """Returns a row-major copy."""
         return self._copy_to(self.device, self.dtype, None)
 
     def to_dense(self) -> Tensor:
-        """Of selected rows, the whole tensor. Any other is returned as it is."""
+        """Expands selected rows to the whole tensor. Any other tensor is returned as it is."""
         import numpy
 
         if self.rows is None:
@@ -240,9 +246,10 @@ class Tensor(_native.TensorHandle):
 
 
 def constant(array: Any) -> Tensor:
-    """A copy of `array` that can never change, so kernels may keep a packed form of it.
+    """Returns a copy of `array` that can never change, so kernels may keep a packed form of it.
 
-    Views of it are constants too, and NumPy and DLPack get copies. A constant is returned as it is.
+    Use it for weights. Views of a constant are constants too, and NumPy and DLPack get copies of
+    it. If `array` is already a constant, it is returned as it is.
     """
     try:
         tensor = _native.as_tensor(array)

@@ -17,11 +17,13 @@ class Row:
 
     op: str
     calls: int
-    nodes: int  # that were left in an ONNX graph, where no call of them is seen
+    nodes: int
+    """ONNX nodes that were left to the engine, whose calls can't be counted."""
     kernel: str
     plugin: str
     seconds_gained: float
-    reason: str  # empty if they were served
+    reason: str
+    """Why the calls were left to the engine. Empty if a kernel has served them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,12 +31,13 @@ class UnmappedOp:
     """An op of the engine's that has no mapping."""
 
     op: str
-    count: int  # of calls or nodes
+    count: int
+    """The number of its calls or nodes."""
     seconds: float
 
 
 class Report(str):
-    """The text of a report, with the same as data: `rows`, and `unmapped`, the slowest first."""
+    """A report as text, and the same as data. `unmapped` has the slowest op first."""
 
     rows: list[Row]
     unmapped: list[UnmappedOp]

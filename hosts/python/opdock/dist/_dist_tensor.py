@@ -18,10 +18,11 @@ if TYPE_CHECKING:
 
 
 class DistTensor(Tensor):
-    """Made by `dist.shard`, by `from_local`, and by any op that is given one.
+    """A tensor whose parts lie on the ranks of a mesh.
 
-    Its shape is the whole's. Ops reshard their inputs as their rules need, and take other arrays
-    beside it as replicated. All ranks of the mesh must make the same calls in the same order.
+    `dist.shard` and `from_local` make one, and an op that is given one returns them. Its shape is
+    that of the whole tensor. An op reshards its inputs as its rule needs, and treats ordinary
+    arrays as replicated. All ranks of the mesh must make the same calls in the same order.
     """
 
     __module__ = "opdock.dist"
@@ -41,7 +42,10 @@ class DistTensor(Tensor):
         dims_mapping: Iterable[int] | None = None,
         partial: Mapping[int, str] | None = None,
     ) -> DistTensor:
-        """Over the memory of this rank's part of a tensor with that shape. Nothing is sent."""
+        """Wraps this rank's part of a tensor whose whole has `shape`, without a copy.
+
+        Nothing is sent to other ranks. `dims_mapping` and `partial` are as in `sharding.Spec`.
+        """
         try:
             with _call_on(mesh, "from_local"):
                 spec = Spec(shape, dims_mapping, partial)
@@ -53,10 +57,12 @@ class DistTensor(Tensor):
 
     @property
     def mesh(self) -> Mesh:
+        """The mesh that holds the parts."""
         return Mesh._of(_native.describe_distributed(self)[0])
 
     @property
     def spec(self) -> Spec:
+        """The shape, dtype and sharding, for the functions of `opdock.sharding`."""
         return decode(_native.describe_distributed(self)[1], self.shape, self.dtype)
 
     @property
@@ -75,13 +81,19 @@ class DistTensor(Tensor):
         return self._part()._like(self._model)
 
     def full(self) -> Any:
-        """The whole, on every rank, all of which must call it. It may share this one's memory."""
+        """Gathers the whole tensor on every rank. All ranks of the mesh must call it.
+
+        The result may share this tensor's memory.
+        """
         return _native.reshard(self, None)._like(self._model)
 
     def reshard(
         self, dims_mapping: Iterable[int] | None = None, partial: Mapping[int, str] | None = None
     ) -> DistTensor:
-        """The same values in another sharding, which may share this one's memory."""
+        """Returns the same values in another sharding. All ranks of the mesh must call it.
+
+        The result may share this tensor's memory.
+        """
         try:
             with _call_on(mesh := self.mesh, "reshard"):
                 encoded = encode(Spec(self.shape, dims_mapping, partial), mesh.shape)
@@ -91,10 +103,11 @@ class DistTensor(Tensor):
         return made
 
     def numpy(self) -> NDArray[Any]:
-        """Only of a replicated tensor, since any other would have to wait for all ranks."""
+        """Returns a replicated tensor as a NumPy array. For any other, call `full`."""
         return self._replicated_part().numpy()
 
     def to_dense(self) -> Tensor:
+        """Expands selected rows on each rank. Any other tensor is returned as it is."""
         return self if self._part().rows is None else self._with_part(self._part().to_dense())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

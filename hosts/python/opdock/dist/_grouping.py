@@ -13,7 +13,7 @@ from opdock.dist._world import world_size
 
 
 class ReplicaGrouping(tuple[int, ...]):
-    """Groups of one size, as the number of each rank's group. A collective works within each.
+    """A division of the ranks into groups of one size. A collective works within each group.
 
         ReplicaGrouping(stride=2, group_size=2)       # of 8 ranks: 0 and 2, 1 and 3, 4 and 6, ...
         ReplicaGrouping(assignment=[0, 1, 1, 0])
@@ -44,6 +44,7 @@ class ReplicaGrouping(tuple[int, ...]):
 
     @classmethod
     def from_assignment(cls, assignment: Iterable[int], replicas: int | None = None) -> Self:
+        """Makes a grouping from the number of each rank's group."""
         return cls(assignment=assignment, replicas=replicas)
 
     @property
@@ -53,14 +54,17 @@ class ReplicaGrouping(tuple[int, ...]):
 
     @property
     def replicas(self) -> int:
+        """The number of ranks in all groups together."""
         return len(self)
 
     @property
     def group_size(self) -> int:
+        """The number of ranks in each group."""
         return self.count(0)
 
     @property
     def num_groups(self) -> int:
+        """The number of groups."""
         return len(self) // self.group_size
 
     @property

@@ -44,19 +44,22 @@ class Mesh:
 
     @property
     def shape(self) -> list[int]:
+        """The number of ranks along each mesh dim."""
         return list(self._handle.shape())
 
     @property
     def ranks(self) -> list[int]:
+        """The ranks of the mesh, in row-major order."""
         return list(self._handle.ranks())
 
     @property
     def position(self) -> int:
-        """Of this process among `ranks`: the rank that `opdock.sharding` takes."""
+        """This process's index in `ranks`, which `opdock.sharding` takes as `rank`."""
         return self._handle.position()
 
     @property
     def strict(self) -> bool:
+        """Whether a call that would have to gather a tensor is an error. It can be set."""
         return self._handle.is_strict()
 
     @strict.setter

@@ -21,14 +21,16 @@ def init(
     check: bool | str | None = None,
     runtime: Runtime | None = None,
 ) -> None:
-    """Meets the other ranks. A process that no launcher has started is a world of one.
+    """Connects this process with the other ranks. Without a launcher, it is the only rank.
 
-    comm: an mpi4py communicator whose processes are to be the world, in place of all.
-    timeout: the seconds that a rank waits for others. At first OPDOCK_COLLECTIVE_TIMEOUT, or 300.
-    check: whether ranks compare each call before they make it. At first OPDOCK_COLLECTIVE_CHECK, or
-        True. "cpu" is for tensors on the CPU only. All ranks must choose alike.
+    comm: an mpi4py communicator, to use only its processes as the ranks.
+    timeout: the seconds that a rank waits for others. The default is OPDOCK_COLLECTIVE_TIMEOUT,
+        else 300.
+    check: whether ranks compare each call before they make it, or "cpu" to compare only calls on
+        the CPU. The default is OPDOCK_COLLECTIVE_CHECK, else True. All ranks must choose alike.
 
-    Later calls only change the timeout and the check. The first use of ranks calls it if need be.
+    A later call changes only the `timeout` or `check` that it gives. The first use of ranks calls
+    `init` if the program has not.
     """
     if comm is not None and not hasattr(comm, "py2f"):
         raise Error(f"init: comm must be an mpi4py communicator, not {type(comm).__name__}")
@@ -53,7 +55,7 @@ def world_size(*, runtime: Runtime | None = None) -> int:
 
 
 def barrier(group: Sequence[int] | None = None, *, runtime: Runtime | None = None) -> None:
-    """Returns when all ranks of this one's group have called it. It waits for no device."""
+    """Waits until all ranks of this rank's group have called it. It waits for no device."""
     handle = given_or_default(runtime)._handle
     with CountingFailure(handle, "barrier"):
         _native.barrier(handle, () if group is None else group)

@@ -23,9 +23,10 @@ Inputs = Sequence[Spec | Sequence[Spec] | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """A Spec for each tensor that the call takes and makes: intermediates too, lists item by item.
+    """The shardings that were inferred for a call.
 
-    changed: whether any of the Specs that it was inferred from is now another.
+    inputs, outputs: a Spec for each tensor, with intermediate outputs, and lists item by item.
+    changed: whether any Spec differs from the one that was given.
     """
 
     __module__ = "opdock.sharding"
@@ -36,21 +37,30 @@ class Result:
 
 
 def infer_forward(op: Op, mesh_shape: Sequence[int], inputs: Inputs, /, **attrs: Any) -> Result:
-    """What the inputs must be resharded to, if anything, and how the outputs then come out."""
+    """Infers the outputs' shardings from the inputs'.
+
+    The result's `inputs` say how the inputs must be resharded first, if at all.
+    """
     return _Call(op, mesh_shape, inputs, attrs).infer(from_inputs=True, outputs=None)
 
 
 def infer_backward(
     op: Op, mesh_shape: Sequence[int], inputs: Inputs, outputs: Inputs, /, **attrs: Any
 ) -> Result:
-    """The inputs that give these outputs, or the nearest. Of `inputs` only shapes are read."""
+    """Infers the input shardings that give these outputs, or the nearest possible outputs.
+
+    Only the shapes of `inputs` are read, not their shardings.
+    """
     return _Call(op, mesh_shape, inputs, attrs).infer(from_inputs=False, outputs=outputs)
 
 
 def update(
     op: Op, mesh_shape: Sequence[int], inputs: Inputs, outputs: Inputs, /, **attrs: Any
 ) -> Result:
-    """Merges what both sides say, the inputs first. A second update changes nothing."""
+    """Merges the shardings of the inputs and the outputs, taking those of the inputs first.
+
+    A second update changes nothing.
+    """
     return _Call(op, mesh_shape, inputs, attrs).infer(from_inputs=True, outputs=outputs)
 
 

@@ -41,11 +41,12 @@ class Program:
         self._steps: list[tuple[_native.RuleHandle, list[int]]] = []
 
     def input(self, shape: Iterable[int | None], dtype: Any = "float32") -> Variable:
+        """Adds an input tensor to the program."""
         spec = Spec(shape, dtype=dtype)
         return self._add(spec.shape, spec.dtype)
 
     def call(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
-        """What `op` would return, with a Variable for each tensor that it takes and gives."""
+        """Records a call of `op` on Variables, and returns a Variable for each output."""
         require_op(op, "Program.call")
         bound = op._handle.bind(args, kwargs)
         rule = rule_of(op, tuple(map(_as_spec, bound)))
@@ -71,9 +72,10 @@ class Program:
     def propagate(
         self, mesh_shape: Sequence[int], annotations: Mapping[Variable, Spec | Sequence[int]]
     ) -> dict[Variable, Spec]:
-        """A Spec for every Variable. `annotations` fixes some, each by a Spec or a dims_mapping.
+        """Chooses a sharding for every Variable, and returns each as a Spec.
 
-        The others start replicated, and each call is updated by turns until nothing changes.
+        `annotations` fixes some Variables, each by a Spec or a dims_mapping. The others start
+        replicated, and the calls are updated in turn until nothing changes.
         """
         mesh = integers("the mesh's shape", mesh_shape)
         if not isinstance(annotations, Mapping):

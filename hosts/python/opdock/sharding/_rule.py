@@ -80,7 +80,7 @@ class Rule:
 
 
 def rule(op: Op, /, *args: Any, **kwargs: Any) -> Rule:
-    """The rule of `op(*args, **kwargs)`, where each tensor is a Spec, a Meta or an array."""
+    """Returns the Rule of `op(*args, **kwargs)`. Each tensor is a Spec, a Meta or an array."""
     require_op(op, "rule")
     return rule_of(op, op._handle.bind(args, kwargs))
 

@@ -21,7 +21,7 @@ Encoded = tuple[Sequence[int], Sequence[int]]
 
 @dataclass(init=False)
 class Spec:
-    """`Spec(shape=[64, 32], dims_mapping=[0, -1])` has its rows sharded over mesh dim 0.
+    """A tensor's shape and sharding: `Spec([64, 32], [0, -1])` shards rows over mesh dim 0.
 
     shape: of the whole tensor. A size that is not known is -1, and may be given as None.
     dims_mapping: for each axis, the mesh dim over which it is sharded, or -1. None is all -1.
@@ -58,7 +58,7 @@ class Spec:
         self._check()
 
     def slices(self, mesh_shape: Sequence[int], rank: int) -> tuple[slice, ...]:
-        """Where that rank's part lies: `whole[spec.slices(mesh_shape, rank)]`."""
+        """Returns the index of that rank's part: `whole[spec.slices(mesh_shape, rank)]`."""
         mesh = integers("the mesh's shape", mesh_shape)
         offsets, sizes = _native.locate(mesh, rank, self.shape, encode(self, mesh))
         return tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))

@@ -23,7 +23,7 @@ __all__ = ["TARGET", "einsum", "ops"]
 
 
 def einsum(equation: str, /, *operands: Any) -> Any:
-    """The op einsum in NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""
+    """Calls the op einsum with NumPy's argument order: `einsum("ij,jk->ik", a, b)`."""
     _attributes.require_equation(equation, "einsum")
     return ops["einsum"](operands, equation)
 

@@ -26,6 +26,7 @@ from opdock.jax._effects import EFFECT, EFFECTS
 from opdock.jax._rules import format_shardable_axes
 
 TARGET = "opdock"
+"""The name of opdock's XLA custom call, for `jax.export.DisabledSafetyCheck.custom_call`."""
 """The name of the custom call that stands for every op."""
 
 # The settings of jax_default_matmul_precision under which JAX's own float32 products may use TF32.

@@ -1,4 +1,7 @@
-"""opdock and ONNX. Importing this imports neither onnx nor onnxruntime."""
+"""opdock's ops and kernels in ONNX Runtime, and single ONNX nodes run by opdock.
+
+Importing this module imports neither onnx nor onnxruntime.
+"""
 
 from opdock.onnx._nodes import infer_node, run_node
 from opdock.onnx._register import register, require_recent_release

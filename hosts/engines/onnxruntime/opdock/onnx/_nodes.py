@@ -37,7 +37,10 @@ def run_node(
 def infer_node(
     node: NodeProto, inputs: Inputs, opset: int | None = None, *, runtime: Runtime | None = None
 ) -> list[Any]:
-    """What run_node would return, as Metas. Each input is a Meta, or an array if it is constant."""
+    """Returns a Meta for each output of an ONNX node, without running it.
+
+    The arguments are those of `run_node`. Each input is a Meta, or an array if it is constant.
+    """
     op = _describe(node, inputs, opset)
     if node.domain == DOMAIN:
         return _own_node(node, op, runtime).infer()

@@ -33,15 +33,18 @@ def substitute(
     *,
     verify: bool = True,
 ) -> Options:
-    """Has opdock's kernels serve ONNX's own ops in sessions with these options, and returns them.
+    """Runs ONNX's own ops on opdock's kernels in sessions with these options, and returns them.
 
         options = opdock.onnx.substitute(onnxruntime.SessionOptions())
         session = onnxruntime.InferenceSession("model.onnx", options)
 
-    A kernel is first held against ONNX Runtime's own on a node's inputs, and one that differs is
-    never used. With the `policy` "faster" it must also win a race; "always" takes any that is
-    right. `ops` narrows this to some of ONNX's ops, such as "MatMul", or of opdock's, such as
-    "softmax". `verify=False` skips the comparison, to test a mapping on its own.
+    Each kernel's results are first compared with ONNX Runtime's on a node's inputs. A kernel whose
+    results differ is never used.
+
+    ops: limits this to some of ONNX's ops, such as "MatMul", or of opdock's, such as "softmax".
+    policy: "faster" uses a kernel only if it also beats ONNX Runtime's in a timed run. "always"
+        uses every kernel that is right.
+    verify: False skips the comparison, to test a mapping on its own.
     """
     check_options(session_options, "substitute")
     if session_options in _names:
@@ -67,9 +70,10 @@ def substitute(
 
 
 def report(session_options: object, profile: Path | None = None) -> Report:
-    """What has become of each of ONNX's ops, in all sessions with these options.
+    """Says which kernel has served each of ONNX's ops under these options, or why none has.
 
-    With the path that a session's `end_profiling()` gives, the ops without a kernel have times.
+    `profile` is the path that a session's `end_profiling()` returns. With it, the report also has
+    the times of the ops that have no kernel.
     """
     check_options(session_options, "report")
     if session_options not in _names:
