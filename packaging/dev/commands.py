@@ -14,6 +14,8 @@ Each command first brings what it needs of the environment and the build up to d
   lint [--fix] [PATH...]         run clang-format, clang-tidy, ruff and mypy
   bench [NAME [ARGUMENT...]]     run tests/benchmarks/NAME.py, or every benchmark
   package                        write a binary archive and a wheel to .dev/packages
+  docs                           build the manual's site in .dev/site
+  docs --generate                write the pages of docs/reference that come from the source
   exec COMMAND...                run a command with the built opdock on its paths
 """
 
@@ -24,7 +26,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from dev import environment, linters, peers
+from dev import docs_site, environment, linters, peers
 from dev.build_tree import BuildTree
 from dev.checkout import ROOT, STATE
 from dev.process import DevError, become, run_step, say
@@ -149,6 +151,16 @@ def package(arguments: list[str]) -> None:
     say(f"the archive and the wheel are in {folder}")
 
 
+def docs(arguments: list[str]) -> None:
+    if arguments == ["--generate"]:
+        variables = _ready_tree().variables()
+        os.chdir(ROOT / "packaging")
+        become(["python", "-B", "-m", "manual.generate"], variables)
+    if arguments:
+        raise DevError("docs takes only --generate")
+    docs_site.build()
+
+
 def execute(arguments: list[str]) -> None:
     if not arguments:
         raise DevError("exec takes a command, as in: ./dev exec opdock list")
@@ -164,6 +176,7 @@ _COMMANDS = {
     "lint": lint,
     "bench": bench,
     "package": package,
+    "docs": docs,
     "exec": execute,
 }
 

@@ -40,3 +40,5 @@ dependencies:
       - apache-tvm-ffi>=0.1,<0.2
       - expecttest>=0.3,<1  # For the samples of PyTorch's own tests.
       - paddlepaddle==3.3.1
+      - tree-sitter>=0.25,<0.28  # These two read the headers for docs/reference.
+      - tree-sitter-cpp>=0.23.4,<0.24

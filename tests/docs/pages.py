@@ -35,6 +35,8 @@ class Block(NamedTuple):
 
 def blocks_of(page):
     text = page.read_text()
+    if "<!-- Generated from the source" in text:
+        return []  # test_generated_pages.py holds the whole page to the source
     return [Block(*at.groups(), text.count("\n", 0, at.start(4))) for at in BLOCK.finditer(text)]
 
 

@@ -2,8 +2,6 @@
 
 import re
 import shlex
-import subprocess
-import sys
 import textwrap
 
 import pytest
@@ -63,9 +61,3 @@ def test_relative_links_lead_to_files_and_headings(page):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors_of(target), f"{target.name} has no #{anchor}"
-
-
-def test_the_op_reference_is_what_its_script_writes_today():
-    written = subprocess.check_output([sys.executable, ROOT / "tests/docs/op_reference.py"])
-    assert "### `einsum`" in written.decode()
-    assert written.decode() == (ROOT / "docs/op-reference.md").read_text()
