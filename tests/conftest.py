@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -50,6 +51,21 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"{folder} is missing; its cases are not part of the repository")
     return folder
+
+
+@pytest.fixture(scope="session")
+def run_tests_apart():
+    """Runs a file of tests in a process of its own, as those that import Paddle need.
+
+    Paddle puts its libraries in the global scope, where the other engines would meet them.
+    """
+
+    def run(file):
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider", file]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    return run
 
 
 @pytest.fixture(scope="session")

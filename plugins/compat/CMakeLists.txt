@@ -1,7 +1,8 @@
 opdock_add_plugin(compat VERSION ${PROJECT_VERSION}
   YAML ops.yaml
   COMPAT paddle.yaml
-  SOURCES aten.cc onnx.cc onnx_layers.cc ops.cc paddle.cc)
+  SOURCES aten.cc onnx.cc onnx_layers.cc ops.cc paddle.cc paddle_ops.cc
+    ../common/einsum/equation.cc)
 # Its dialects have functions of the same names.
 set_target_properties(compat PROPERTIES UNITY_BUILD OFF)
 target_include_directories(compat PRIVATE "${PROJECT_SOURCE_DIR}/plugins")

@@ -5,6 +5,7 @@
 #include <array>
 #include <bitset>
 #include <string>
+#include <vector>
 
 #include "common/matmul_rule.h"
 #include "common/wider_call.h"
@@ -225,6 +226,31 @@ void infer_reshape(const Meta& x, Ints shape, bool copies_zeros, const MetaOut& 
   }
 }
 
+// If the shapes have equally many zeros, Paddle finds the -1 from the other sizes.
+std::vector<int64_t> shape_of_empty(const Meta& x, Ints shape) {
+  std::vector<int64_t> sizes(shape.begin(), shape.end());
+  const auto open = std::ranges::find(sizes, -1);
+  auto zeros = std::ranges::count(sizes, 0);
+  if (open == sizes.end() || zeros == 0) return sizes;
+  Dim available = 1;
+  for (int i = 0; i < x.rank(); ++i) {
+    const bool is_zero = equal(x.dim(i), 0) == Truth::yes;
+    zeros -= int{is_zero};
+    if (!is_zero) available = available * x.dim(i);
+  }
+  Dim taken = 1;
+  for (const int64_t size : sizes) {
+    if (size > 0) taken = taken * size;
+    if (size == OPDOCK_INT_UNKNOWN) taken = Dim();
+  }
+  if (!available.is_number() || !taken.is_number()) {
+    *open = OPDOCK_INT_UNKNOWN;
+  } else if (zeros == 0 && available.number() % taken.number() == 0) {
+    *open = available.number() / taken.number();
+  }
+  return sizes;
+}
+
 }  // namespace
 
 // "#d0 #d1 #d2, #d1 -> d0 d1 d2". The lower-ranked operand may run past the other's end with ones.
@@ -289,7 +315,11 @@ void reshape_with_zeros_infer(InferContext& /*ctx*/, Meta x, Ints shape, MetaOut
 
 void reshape_with_xshape_infer(InferContext& /*ctx*/, Meta x, Ints shape, MetaOut out,
                                MetaOut xshape) {
-  infer_reshape(x, shape, true, out);
+  if (x.has_rank() && equal(x.numel(), 0) == Truth::yes) {
+    infer_reshape(x, shape_of_empty(x, shape), false, out);
+  } else {
+    infer_reshape(x, shape, true, out);
+  }
   if (!x.has_rank()) return;
   xshape.set_rank(x.rank() + 1);
   for (int i = 0; i <= x.rank(); ++i) xshape.set_dim(i, i == 0 ? 0 : x.dim(i - 1));

@@ -89,7 +89,9 @@
   example: x=float32[2, 6], shape={3, -1}
 
 - op: reshape_with_xshape
-  doc: reshape, and an empty tensor whose shape is 0 and then that of x.
+  doc: >-
+    reshape, and an empty tensor whose shape is 0 and then that of x. If x is empty, a 0 in shape is
+    the size 0.
   args: (Tensor x, IntArray shape)
   output: Tensor(out), Tensor(xshape)
   infer_meta: {func: reshape_with_xshape_infer}
@@ -107,3 +109,63 @@
   view: (x -> out)
   no_need_buffer: xshape
   example: x=float32[2, 3, 2], xshape=float32[0, 2, 6]
+
+- op: add_n
+  doc: The sum of tensors that have one shape and dtype.
+  args: (Tensor[] x)
+  output: Tensor(out)
+  infer_meta: {func: add_n_infer}
+  kernel: {func: add_n}
+  example: x={float32[2, 3], float32[2, 3], float32[2, 3]}
+
+- op: einsum_with_xshape
+  doc: einsum, and a copy of each operand for einsum_grad to take.
+  args: (Tensor[] x, str equation)
+  output: Tensor(out), Tensor[](xshape){x.size()}
+  infer_meta: {func: einsum_with_xshape_infer}
+  kernel: {func: einsum_with_xshape}
+  intermediate: xshape
+  example: x={float32[2, 3], float32[4, 3]}, equation="ij,kj->ik"
+
+- op: full_like
+  doc: A tensor with the shape and device of x, and one value everywhere.
+  args: (Tensor x, Scalar value, DataType dtype = DataType::UNDEFINED)
+  output: Tensor(out)
+  infer_meta: {func: full_like_infer, param: [x, dtype]}
+  kernel: {func: full_like, param: [value]}
+  no_need_buffer: x
+  example: x=float32[2, 3], value=2
+
+- op: int_array
+  doc: The integers as an int64 tensor on the CPU.
+  args: (int64_t[] value)
+  output: Tensor(out)
+  infer_meta: {func: int_array_infer}
+  out_dtype: "out: int64"
+  kernel: {func: int_array}
+  example: value={2, -1}
+
+- op: integer_scale
+  doc: scale for integers, which first drops the fractions of scale and bias.
+  args: (Tensor x, Scalar scale = 1.0, Scalar bias = 0.0, bool bias_after_scale = true)
+  output: Tensor(out)
+  rule: "... -> ..."
+  kernel: {func: integer_scale}
+  example: x=int32[2, 3], scale=2.5, bias=1
+
+- op: mean_in_float32
+  doc: The mean of integers in their own dtype, computed in float32 and rounded toward zero.
+  args: (Tensor x, IntArray axis = {}, bool keepdim = false)
+  output: Tensor(out)
+  infer_meta: {func: integer_mean_infer}
+  kernel: {func: mean_in_float32}
+  example: x=int32[2, 3], axis={1}
+
+- op: max_grad_to_ties
+  doc: Like max_grad, but each element that equals the maximum gets the whole gradient.
+  args: (Tensor x, Tensor out, Tensor out_grad, IntArray axis = {}, bool keepdim = false)
+  output: Tensor(x_grad)
+  infer_meta: {func: max_grad_to_ties_infer, param: [x]}
+  accepts_unknown: axis
+  kernel: {func: max_grad_to_ties}
+  example: x=float32[2, 3], out=float32[2], out_grad=float32[2], axis={1}

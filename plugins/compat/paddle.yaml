@@ -13,11 +13,6 @@
   inputs: {x: X}
   outputs: {out: Out}
 
-- op: einsum
-  backward: einsum_grad
-  inputs: {x: Operands}
-  outputs: {out: Out}
-
 - op: embedding (lookup_table_v2)
   backward: embedding_grad (lookup_table_v2_grad)
   inputs: {x: Ids, weight: W}
@@ -40,12 +35,6 @@
   attrs: {transpose_x: trans_x, transpose_y: trans_y}
   outputs: {out: Out}
 
-# The mean of all elements. reduce_mean is the one with axes.
-- op: mean
-  backward: mean_grad
-  inputs: {x: X}
-  outputs: {out: Out}
-
 - op: nonzero (where_index)
   inputs: {condition: Condition}
   outputs: {out: Out}
@@ -54,20 +43,6 @@
   backward: relu_grad
   inputs: {x: X}
   outputs: {out: Out}
-
-- op: reshape
-  backward: reshape_grad
-  inputs: {x: X}
-  outputs: {out: Out}
-  int_array:
-    shape: {tensor_name: Shape, tensors_name: ShapeTensor}
-
-- op: scale
-  backward: scale_grad
-  inputs: {x: X}
-  outputs: {out: Out}
-  scalar:
-    scale: {tensor_name: ScaleTensor}
 
 - op: sequence_pool
   backward: sequence_pool_grad

@@ -30,9 +30,14 @@ std::string to_string(nb::handle object, Arena& arena) {
   return {string.data, string.size};
 }
 
-// There is no schema yet to say what an attribute should be, so its Python type does.
+// There is no schema yet to say what an attribute should be, so its Python type does. A tuple
+// is a dtype or a device, as in ("dtype", "float32").
 Value to_foreign_attribute(nb::handle object, Arena& arena) {
   if (PyUnicode_Check(object.ptr())) return to_attribute(OPDOCK_VALUE_STRING, object, arena);
+  if (nb::isinstance<nb::tuple>(object)) {
+    const bool is_dtype = to_string(object[0], arena) == "dtype";
+    return to_attribute(is_dtype ? OPDOCK_VALUE_DTYPE : OPDOCK_VALUE_DEVICE, object[1], arena);
+  }
   if (!nb::isinstance<nb::list>(object)) return to_attribute(OPDOCK_VALUE_SCALAR, object, arena);
   const Span<Value> items = allocate<Value>(arena, nb::len(object));
   bool has_only_integers = true;

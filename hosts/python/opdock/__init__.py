@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from opdock._check import CheckError, CheckReport, Finding, check
     from opdock._compile import compile as compile  # not in __all__, like Warning
     from opdock._einsum_path import EinsumPath, EinsumStep, einsum_path
+    from opdock._foreign import ForeignOp
     from opdock._infer import Meta, infer
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "EinsumStep",
     "Error",
     "Finding",
+    "ForeignOp",
     "Meta",
     "Namespace",
     "Op",
@@ -61,6 +63,7 @@ __version__ = _native.version
 _numpy_version.refuse_old_numpy()
 
 ops = default_runtime.ops
+"""The ops of the default runtime, as a Namespace: `ops.add`, `ops.demo.scale_rows`."""
 load = default_runtime.load
 reload = default_runtime.reload
 unload = default_runtime.unload
@@ -71,6 +74,7 @@ einsum = default_runtime.einsum
 # These take longer to import than all the rest together.
 _IMPORTED_ON_USE = {"Meta": "opdock._infer", "infer": "opdock._infer"}
 _IMPORTED_ON_USE["compile"] = "opdock._compile"
+_IMPORTED_ON_USE["ForeignOp"] = "opdock._foreign"
 _IMPORTED_ON_USE |= dict.fromkeys(
     ["EinsumPath", "EinsumStep", "einsum_path"], "opdock._einsum_path"
 )

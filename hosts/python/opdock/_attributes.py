@@ -25,11 +25,13 @@ _DTYPES = {
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name of a dtype that is given as a string, or as NumPy's, PyTorch's or JAX's."""
+    """The name of a dtype that is given as a string, or as NumPy's or an engine's."""
     import numpy
 
     if isinstance(dtype, str) or type(dtype).__module__ == "torch":
         name = str(dtype).removeprefix("torch.")
+    elif type(dtype).__module__ == "paddle":
+        name = str(dtype).removeprefix("paddle.")
     else:
         name = numpy.dtype(dtype).name if isinstance(dtype, type | numpy.dtype) else ""
     if name not in _DTYPES:
@@ -41,6 +43,12 @@ def dtype_name(dtype: Any) -> str:
 def parse_dtype(dtype: Any) -> tuple[int, int]:
     """The type code and the bits."""
     return _DTYPES[dtype_name(dtype)]
+
+
+def device_name(device: Any) -> str:
+    """Paddle's places print as "Place(gpu:1)", and other devices as their names."""
+    name = str(device)
+    return name[6:-1].replace("gpu:", "cuda:") if name.startswith("Place(") else name
 
 
 @functools.lru_cache

@@ -1,19 +1,17 @@
-"""Paddle's legacy descriptions of the standard ops, against NumPy and finite differences."""
+"""Paddle's descriptions of the standard ops, against NumPy, finite differences and Paddle."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import opdock
-from opdock import Meta
-from opdock._foreign import ForeignOp
+from opdock import ForeignOp, Meta
 
 
 def describe(op_type, inputs, outputs, attributes):
     """A slot of inputs holds an array or a list of them, and one of outputs a count."""
-    inputs = {slot: x if isinstance(x, list) else [x] for slot, x in inputs.items()}
-    outputs = {slot: [True] * count for slot, count in outputs.items()}
     return ForeignOp("paddle", op_type, inputs, outputs, attributes)
 
 
@@ -188,6 +186,50 @@ def test_reshape2_keeps_the_shape_for_its_gradient_in_xshape():
     assert metas["XShape"][0].shape == (0, "n", 3, 4)
 
 
+# Paddle 2.6.2 and 3.0.0 give each tie the whole gradient, and 3.1.1 shares it.
+@pytest.mark.parametrize(
+    ("dialect", "version", "share"),
+    [("paddle", 0, 6), ("paddle", 3_001_001, 3), ("pir", 3_000_000, 6), ("pir", 0, 3)],
+)
+def test_the_gradient_of_equal_maxima_follows_paddle_s_release(dialect, version, share):
+    x, out, grad = np.array([[-2.0, -1, -1], [0, 5, 2]]), np.array([-1.0, 5]), np.array([6.0, 7])
+    if dialect == "pir":
+        op = (
+            "pd_op.max_grad",
+            {"x": x, "out": out, "out_grad": grad, "axis": ints(1)},
+            {"x_grad": 1},
+            {},
+        )
+    else:
+        op = "reduce_max_grad", {"X": x, "Out": out, "Out@GRAD": grad}, {"X@GRAD": 1}, {"dim": [1]}
+    ((result,),) = ForeignOp(dialect, *op, version).call().values()
+    assert result.tolist() == [[0, share, share], [0, 7, 0]]
+
+
+def test_pir_infers_with_named_sizes_and_attributes_that_are_tensors():
+    (shape,) = ForeignOp("pir", "pd_op.full_int_array", {}, {"out": 1}, {"value": [0, -1]}).call()[
+        "out"
+    ]
+    x = Meta(("n", 3, 4), "float32")
+    for given, expected in [(shape, ("n", 12)), (Meta((2,), "int64"), (None, None))]:
+        op = ForeignOp("pir", "pd_op.reshape", {"x": x, "shape": given}, {"out": 1})
+        assert op.infer()["out"][0].shape == expected
+    inputs, outputs = {"x": [x, Meta((1, 4, 5), "float32")]}, {"out": 1, "xshape": 2}
+    metas = ForeignOp("pir", "pd_op.einsum", inputs, outputs, {"equation": "...j,...jk"}).infer()
+    assert metas == {"out": [Meta(("n", 3, 5), "float32")], "xshape": inputs["x"]}
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide"])
+def test_an_in_place_op_of_pir_writes_over_its_input(name):
+    x = X.copy()
+    ForeignOp("pir", f"pd_op.{name}_", {"x": x, "y": Y}, {"out": 1}).call()
+    np.testing.assert_allclose(x, getattr(np, name)(X, Y))
+
+
+def test_real_paddle_s_programs_give_its_values(run_tests_apart):
+    run_tests_apart(Path(__file__).with_name("paddle_programs.py"))
+
+
 def test_a_ragged_input_gives_a_sparse_update():
     ids = opdock.Tensor(IDS, lod=[[0, 2, 3]])
     (vectors,) = run("lookup_table_v2", {"Ids": ids, "W": Y}, {"Out": 1})["Out"]
@@ -232,8 +274,10 @@ def test_a_split_by_tensors_hides_only_what_depends_on_them(inputs, attributes, 
         ("fill_constant", {}, {"str_value": "1x"}, "which is not a number"),
         ("elementwise_add", {"Y": ROW}, {"axis": 0}, "axis 0 of y .* has size 3"),
         ("relu", {"X": [X, X]}, {}, "it has 2 variables, but must have one"),
-        # Paddle's sum adds tensors, and must not pass for opdock's.
-        ("sum", {}, {}, "the x of sum: it is missing"),
+        ("sum", {"X": [X, Y]}, {}, "must have one shape"),
+        ("rms_norm", {"x": X, "scale": Y[0]}, {}, "it is not opdock's rms_norm"),
+        ("matmul", {"Y": Y[0]}, {"transpose_Y": True}, "Y is a vector"),
+        ("elementwise_add", {"Y": ints(1)}, {}, "float64 and int32, which Paddle promotes by"),
     ],
 )
 def test_a_bad_description_is_refused_by_name(op_type, inputs, attributes, message):
