@@ -140,12 +140,13 @@ class Paddle(Library):
     def refuse_tracked(self, array: Any) -> None:
         if not array.stop_gradient and sys.modules["paddle"].is_grad_enabled():
             raise Error(
-                "the tensor needs a gradient, but Paddle would not record this call; pass its "
-                "detach(), or call under paddle.no_grad(), and take gradients with opdock.vjp"
+                "the tensor needs a gradient, but Paddle would not record this call; import "
+                "opdock.paddle and call the op in opdock.paddle.ops, or pass the tensor's detach()"
             )
 
     def unwrap(self, array: Any, is_written: bool) -> tuple[Any, bool]:
-        return super().unwrap(array if array.stop_gradient else array.detach(), is_written)
+        # paddle.jit.to_static crashes the process where it rewrites a call of super().
+        return Library.unwrap(self, array if array.stop_gradient else array.detach(), is_written)
 
     def note_write(self, array: Any) -> None:
         array._bump_inplace_version()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -94,10 +95,27 @@ class Catalog:
             self.refresh()
 
 
-class Namespace:
-    """Ops by name: `ops.add`, `ops.demo.scale_rows`, or exactly `ops["demo.scale_rows"]`.
+class WrappedCatalog(Catalog):
+    """Another catalog, with an engine's function in the place of each op."""
 
-    As an attribute, a namespace wins over an op of the same name. Iterating gives the names.
+    def __init__(self, ops: Catalog, wrap: Callable[[Op], Any]) -> None:
+        self._ops_catalog = ops
+        self.namespaces = ops.namespaces
+        self._wrap = functools.cache(wrap)
+
+    def refresh(self) -> frozenset[str]:
+        return self._ops_catalog.refresh()
+
+    def find(self, name: str) -> Any:
+        found = self._ops_catalog.find(name)
+        return found if isinstance(found, Error) else self._wrap(found)
+
+
+class Namespace:
+    """A collection of ops: `ops.add`, `ops.demo.scale_rows` or `ops["demo.scale_rows"]`.
+
+    If an op and a namespace have the same name, the attribute gives the namespace and the brackets
+    give the op. Iterating gives the names of the ops.
     """
 
     __module__ = "opdock"

@@ -12,7 +12,7 @@ import jax
 from opdock import _schema
 from opdock._errors import Error
 from opdock._failed_calls import CountingFailure
-from opdock._namespace import Catalog, Namespace
+from opdock._namespace import Namespace, WrappedCatalog
 from opdock._op import Op
 from opdock._runtime import default_runtime
 from opdock.jax._call import Call, make_call, nest
@@ -66,20 +66,5 @@ def _run(call: Call, dtypes: tuple[Any, ...] | None, *operands: Any) -> Any:
     return _schema.pack([outputs[position] for position in _schema.visible_outputs(call.info)])
 
 
-class Functions(Catalog):
-    """The default runtime's catalog, with a Function for each op."""
-
-    def __init__(self) -> None:
-        self._ops_catalog = default_runtime._catalog
-        self.namespaces = self._ops_catalog.namespaces
-        self._wrap = functools.cache(Function)
-
-    def refresh(self) -> frozenset[str]:
-        return self._ops_catalog.refresh()
-
-    def find(self, name: str) -> Any:
-        found = self._ops_catalog.find(name)
-        return found if isinstance(found, Error) else self._wrap(found)
-
-
-ops = Namespace(Functions(), "opdock.jax.ops")
+ops = Namespace(WrappedCatalog(default_runtime._catalog, Function), "opdock.jax.ops")
+"""Every loaded op as a JAX function, under the same name as in `opdock.ops`."""

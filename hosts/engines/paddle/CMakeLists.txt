@@ -1,0 +1,1 @@
+opdock_install_python()
