@@ -9,7 +9,7 @@
 #include "hosts/engines/torch/native/private_symbols.h"
 #include "hosts/engines/torch/native/threads.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 using Role = Signature::Role;
@@ -47,7 +47,8 @@ void release(const Signature::Arg& arg, Word word) {
 
 class Call {
  public:
-  Call(const Signature& signature, Word* stack) : signature_(signature), stack_(stack) {}
+  Call(const Signature& signature, Word* stack, Span<const Value> scalars)
+      : signature_(signature), stack_(stack), scalars_(scalars) {}
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
@@ -60,6 +61,7 @@ class Call {
   }
 
   void run(const OpdockOp* op) {
+    if (signature_.copies) copy_written_args();
     const Span<Value> args = read_args();
     Memory memory(device_, arena_);
     if (first_tensor_ != nullptr) memory.expect(*first_tensor_);
@@ -95,7 +97,7 @@ class Call {
   template <class T, class Read>
   Span<T> read_list(Word word, const Read& read) {
     auto* list = pointer<ListObject>(word);
-    const Span<T> items = allocate<T>(get(shim.list_size, list));
+    const Span<T> items = allocate<T>(list != nullptr ? get(shim.list_size, list) : 0);
     for (size_t i = 0; i < items.size(); ++i) items[i] = read(item_of(list, i));
     return items;
   }
@@ -104,10 +106,39 @@ class Call {
     fail(error.code(), signature_.name, ": ", name, ": ", error.what());
   }
 
+  // The word of an argument that is not None.
+  Word& word_of(size_t arg) const {
+    return signature_.args[arg].is_optional ? *pointer<Word>(stack_[arg]) : stack_[arg];
+  }
+
+  void copy_written_args() {
+    const auto copy = [](Word word) {
+      if (!get(shim.is_defined, pointer<TensorObject>(word))) return word;
+      TensorObject* clone = get(shim.clone, pointer<TensorObject>(word));
+      shim.delete_tensor(pointer<TensorObject>(word));
+      return reinterpret_cast<Word>(clone);
+    };
+    for (size_t arg = 0; arg < signature_.args.size(); ++arg) {
+      if (!signature_.args[arg].is_written || stack_[arg] == 0) continue;
+      if (!signature_.args[arg].is_list) {
+        word_of(arg) = copy(word_of(arg));
+        continue;
+      }
+      auto* list = pointer<ListObject>(word_of(arg));
+      for (size_t i = 0; i < get(shim.list_size, list); ++i) {
+        shim.set_list_item(list, i, copy(item_of(list, i)));
+      }
+    }
+  }
+
   Span<Value> read_args() {
     const Span<Value> args = allocate<Value>(signature_.args.size());
     for (size_t i = 0; i < args.size(); ++i) {
       try {
+        if (signature_.args[i].type == OPDOCK_VALUE_SCALAR) {
+          args[i] = scalars_[i];
+          continue;
+        }
         // In place, as copying a value just after it is written stalls the CPU.
         new (&args[i]) Value(read(signature_.args[i], stack_[i]));
       } catch (const Error& error) {
@@ -119,8 +150,8 @@ class Call {
 
   Value read(const Signature::Arg& arg, Word word) {
     if (arg.is_optional) {
-      if (word == 0) return {};
-      word = *pointer<Word>(word);
+      if (word == 0 && !arg.is_empty_if_none) return {};
+      if (word != 0) word = *pointer<Word>(word);
     }
     if (!arg.is_list) return read_item(arg, word);
     if (arg.type == OPDOCK_VALUE_INT) {
@@ -152,7 +183,11 @@ class Call {
         return device_;
       default:
         auto* string = pointer<StringObject>(word);
-        return std::string_view(get(shim.string_data, string), get(shim.string_size, string));
+        const std::string_view word(get(shim.string_data, string), get(shim.string_size, string));
+        if (!arg.is_dtype_name) return word;
+        const DType dtype = dtype_named(word);
+        require(static_cast<bool>(dtype), "opdock has no dtype '", word, '\'');
+        return dtype;
     }
   }
 
@@ -192,14 +227,32 @@ class Call {
 
   bool is_returned(size_t index) const { return signature_.outputs[index].role >= Role::returned; }
 
+  // An item of an argument, for the output that is written over it or is a view of it.
+  OwnedTensor alias_of(size_t arg, size_t item, const OpdockTensor& output) const {
+    Word word = word_of(arg);
+    if (signature_.args[arg].is_list) word = item_of(pointer<ListObject>(word), item);
+    OwnedTensor tensor(get(shim.new_handle, pointer<TensorObject>(word)));
+    if (signature_.args[arg].is_written) return tensor;
+    ListObject* shape = nullptr;
+    require_ok(shim.new_list(output.rank, &shape));
+    for (const int64_t size : TensorView(&output).shape()) shim.list_append(shape, size);
+    Word stack[] = {reinterpret_cast<Word>(tensor.release()), reinterpret_cast<Word>(shape)};
+    require_ok(shim.call("aten::reshape", "", stack, shim_version));
+    return OwnedTensor(pointer<TensorObject>(stack[0]));
+  }
+
   // Every step that can throw comes before pack(), which gives up the ownership of the tensors.
   void hand_over(Span<const Value> outputs, Memory& memory, void* stream) {
     std::pmr::vector<OwnedTensor> tensors(&arena_);
     for (size_t i = 0; i < outputs.size(); ++i) {
-      for (const OpdockValue& item : items_of(outputs[i])) {
-        if (!is_returned(i) || item.type != OPDOCK_VALUE_TENSOR) continue;
+      const Span<const OpdockValue> items = items_of(outputs[i]);
+      const int32_t alias = signature_.outputs[i].alias;
+      for (size_t item = 0; item < items.size(); ++item) {
+        if (!is_returned(i) || items[item].type != OPDOCK_VALUE_TENSOR) continue;
+        const OpdockTensor& tensor = *items[item].as.tensor;
         try {
-          tensors.push_back(memory.take(*item.as.tensor, signature_.runtime, stream));
+          tensors.push_back(alias < 0 ? memory.take(tensor, signature_.runtime, stream)
+                                      : alias_of(alias, item, tensor));
         } catch (const Error& error) {
           rethrow_about(signature_.outputs[i].name, error);
         }
@@ -233,6 +286,7 @@ class Call {
 
   const Signature& signature_;
   Word* stack_;
+  Span<const Value> scalars_;
   alignas(std::max_align_t) std::array<std::byte, 4096> buffer_;
   std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
   // Where the call runs: at its Place, or else where its first tensor off the CPU is.
@@ -244,8 +298,9 @@ class Call {
 
 }  // namespace
 
-void run_kernel(const OpdockOp* op, const Signature& signature, Word* stack) {
-  Call(signature, stack).run(op);
+void run_kernel(const OpdockOp* op, const Signature& signature, Word* stack,
+                Span<const Value> scalars) {
+  Call(signature, stack, scalars).run(op);
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

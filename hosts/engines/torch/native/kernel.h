@@ -2,15 +2,16 @@
 #pragma once
 
 #include <opdock/c_api.h>
+#include <opdock/value.h>
 
 #include <string>
 #include <vector>
 
 #include "hosts/engines/torch/native/shim.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
-// How the torch schema that opdock/torch/_signature.py writes lies on the stack.
+// How the torch schema that a Declaration writes lies on the stack.
 struct Signature {
   struct Arg {
     std::string name;
@@ -18,6 +19,8 @@ struct Signature {
     bool is_list;
     bool is_optional;
     bool is_written;
+    bool is_empty_if_none;
+    bool is_dtype_name;
   };
   enum class Role {
     skipped,
@@ -31,6 +34,7 @@ struct Signature {
     std::string name;
     Role role;
     bool is_list;
+    int32_t alias;  // the argument that is returned for it, reshaped unless it is written; or -1
   };
 
   OpdockRuntime* runtime;
@@ -38,9 +42,12 @@ struct Signature {
   std::vector<Arg> args;
   std::vector<Arg> masks;
   std::vector<Output> outputs;
+  bool copies;  // whether it writes to copies of the arguments
 };
 
-// Consumes the arguments on `stack`, and leaves the results there unless it throws.
-void run_kernel(const OpdockOp* op, const Signature& signature, Word* stack);
+// Consumes the arguments on `stack`, and leaves the results there unless it throws. An argument of
+// the type SCALAR is not read from the stack, but from its place in `scalars`.
+void run_kernel(const OpdockOp* op, const Signature& signature, Word* stack,
+                Span<const Value> scalars = {});
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 using Strides = std::array<int64_t, OPDOCK_MAX_RANK>;
@@ -115,4 +115,4 @@ OwnedTensor Memory::take(const OpdockTensor& output, OpdockRuntime* runtime, voi
   return OwnedTensor(shaped);
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -8,7 +8,7 @@
 
 #include "hosts/engines/torch/native/shim.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 // `description` lasts as long as `tensor` is unchanged.
 void describe(TensorObject* tensor, bool is_written, OpdockTensor& description);
@@ -45,4 +45,4 @@ class Memory {
   const OpdockTensor* expected_ = nullptr;
 };
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -4,7 +4,7 @@
 
 #include "hosts/engines/torch/native/shim.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 // Torch's main library depends on c10, so its handle finds those functions too.
@@ -63,4 +63,4 @@ bool allows_rounding_on_cpu() {
   return rounds(matmul_op) || rounds(conv_op);
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

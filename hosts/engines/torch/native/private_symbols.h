@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 using DispatchKey = uint16_t;
 
@@ -30,4 +30,4 @@ bool allows_tf32();
 // Whether torch's own float32 products or convolutions on the CPU may round their operands.
 bool allows_rounding_on_cpu();
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

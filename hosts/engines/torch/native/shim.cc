@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 int32_t find_constant(const std::string& name) {
@@ -28,6 +28,8 @@ void find_tensor_functions(Shim& found) {
   find(found.undefined, "aoti_torch_new_uninitialized_tensor");
   find(found.empty, "aoti_torch_empty_strided");
   find(found.reinterpret, "aoti_torch__alloc_from_pool");
+  find(found.new_handle, "aoti_torch_new_tensor_handle");
+  find(found.clone, "aoti_torch_clone");
   find(found.assign, "aoti_torch_assign_tensors");
   find(found.delete_tensor, "aoti_torch_delete_tensor_object");
 }
@@ -36,8 +38,10 @@ void find_stack_functions(Shim& found) {
   find(found.new_list, "torch_new_list_reserve_size");
   find(found.list_size, "torch_list_size");
   find(found.list_item, "torch_list_get_item");
+  find(found.set_list_item, "torch_list_set_item");
   find(found.list_append, "torch_list_push_back");
   find(found.delete_list, "torch_delete_list");
+  find(found.new_string, "torch_new_string_handle");
   find(found.string_size, "torch_string_length");
   find(found.string_data, "torch_string_c_str");
   find(found.delete_string, "torch_delete_string");
@@ -89,9 +93,18 @@ void* find_function(const char* library, const char* name) {
 
 void find_shim() {
   if (shim.add_kernel != nullptr) return;
+  if (void* handle = dlopen(cpu_library, RTLD_LAZY | RTLD_NOLOAD)) {
+    dlclose(handle);
+  } else {
+    fail(ErrorCode::not_found, "the process has not loaded PyTorch's ", cpu_library);
+  }
   Shim found{};
   find(found.add_kernel, "torch_library_impl");
   find(found.open_library, "aoti_torch_library_init_impl");
+  find(found.open_fragment, "aoti_torch_library_init_fragment");
+  find(found.define, "aoti_torch_library_def");
+  find(found.call, "torch_call_dispatcher");
+  find(found.warn, "aoti_torch_warn");
   find(found.check, "aoti_torch_check");
   find(found.is_grad_enabled, "aoti_torch_grad_mode_is_enabled");
   find(found.thread_count, "torch_get_num_threads");
@@ -106,6 +119,18 @@ void find_shim() {
 }
 
 void fail_in_torch() { fail(ErrorCode::failed, "PyTorch has refused a call of its C interface"); }
+
+void define_op(const char* name_space, const std::string& schema) {
+  LibraryObject* library = nullptr;
+  require_ok(shim.open_fragment(name_space, "opdock", 0, &library));
+  require(shim.define(library, schema.c_str()) == 0, "PyTorch refuses the schema ", schema);
+}
+
+void add_kernel(const char* name_space, const char* name, Kernel kernel) {
+  LibraryObject* library = nullptr;
+  require_ok(shim.open_library(name_space, "CompositeExplicitAutograd", "opdock", 0, &library));
+  require_ok(shim.add_kernel(library, name, kernel, shim_version));
+}
 
 DType from_torch_dtype(int32_t dtype) {
   for (const auto& [ours, theirs] : shim.dtypes) {
@@ -132,4 +157,4 @@ Device from_torch_device(int32_t type, int32_t index) {
        "it, but no other device");
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

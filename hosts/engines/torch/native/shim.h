@@ -7,8 +7,9 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <string>
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 struct TensorObject;
 struct ListObject;
@@ -27,10 +28,16 @@ inline constexpr uint64_t shim_version = uint64_t{2} << 56 | uint64_t{10} << 48;
 struct Shim {
   Status (*open_library)(const char* name_space, const char* key, const char* file, uint32_t line,
                          LibraryObject** library);
+  Status (*open_fragment)(const char* name_space, const char* file, uint32_t line,
+                          LibraryObject** library);
+  Status (*define)(LibraryObject* library, const char* schema);
+  // Consumes the arguments on `stack`, and leaves the results there.
+  Status (*call)(const char* name, const char* overload, Word* stack, uint64_t version);
   Status (*add_kernel)(LibraryObject* library, const char* name, Kernel kernel, uint64_t version);
   // Throws torch's own exception unless `condition` holds.
   void (*check)(bool condition, const char* function, const char* file, uint32_t line,
                 const char* message);
+  void (*warn)(const char* function, const char* file, uint32_t line, const char* message);
   bool (*is_grad_enabled)();
 
   Status (*is_defined)(TensorObject* tensor, bool* result);
@@ -49,14 +56,18 @@ struct Shim {
   // Another tensor on the same storage, which autograd does not take for a view.
   Status (*reinterpret)(TensorObject* tensor, int64_t byte_offset, int32_t dtype, int64_t rank,
                         const int64_t* sizes, const int64_t* strides, TensorObject** result);
+  Status (*new_handle)(TensorObject* tensor, TensorObject** result);  // to the same tensor
+  Status (*clone)(TensorObject* tensor, TensorObject** result);
   Status (*assign)(const void* from, void* to);  // each is the address of an at::Tensor
   Status (*delete_tensor)(TensorObject* tensor);
 
   Status (*new_list)(size_t capacity, ListObject** result);
   Status (*list_size)(ListObject* list, size_t* result);
   Status (*list_item)(ListObject* list, size_t index, Word* result);
+  Status (*set_list_item)(ListObject* list, size_t index, Word item);
   Status (*list_append)(ListObject* list, Word item);
   Status (*delete_list)(ListObject* list);
+  Status (*new_string)(const char* data, size_t size, StringObject** result);
   Status (*string_size)(StringObject* string, size_t* result);
   Status (*string_data)(StringObject* string, const char** result);
   Status (*delete_string)(StringObject* string);
@@ -77,7 +88,7 @@ struct Shim {
 // Filled once, by find_shim().
 inline constinit Shim shim{};
 
-// Fails if torch has not been imported, or is too old.
+// Fails if torch has not been loaded, or is too old.
 void find_shim();
 
 // Python loads torch with RTLD_LOCAL, so its functions are found only through its own handle.
@@ -90,7 +101,7 @@ template <class Function>
 void find(Function*& function, const char* name) {
   function = reinterpret_cast<Function*>(find_function(cpu_library, name));
   if (function == nullptr) {
-    fail(ErrorCode::unimplemented, "opdock.torch needs PyTorch 2.10 or later, but this one's ",
+    fail(ErrorCode::unimplemented, "opdock needs PyTorch 2.10 or later, but this one's ",
          cpu_library, " lacks ", name);
   }
 }
@@ -115,8 +126,17 @@ struct DeleteTensor {
 };
 using OwnedTensor = std::unique_ptr<TensorObject, DeleteTensor>;
 
+// Of the ops that opdock defines for its own use.
+inline constexpr const char* private_namespace = "opdock_private";
+// An op whose presence shows that Python's opdock.torch serves this process.
+inline constexpr const char* python_marker = "opdock_private::python";
+
+// Neither can be undone.
+void define_op(const char* name_space, const std::string& schema);
+void add_kernel(const char* name_space, const char* name, Kernel kernel);
+
 DType from_torch_dtype(int32_t dtype);
 int32_t to_torch_dtype(DType dtype);
 Device from_torch_device(int32_t type, int32_t index);
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

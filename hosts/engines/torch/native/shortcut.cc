@@ -6,7 +6,10 @@
 #include "hosts/engines/torch/native/private_symbols.h"
 #include "hosts/engines/torch/native/shim.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
+
+using namespace python;
+
 namespace {
 
 // The objects that opdock/torch/_shortcut.py passes in. They are never released.
@@ -121,4 +124,4 @@ void define_shortcut(nb::module_& module) {
       .def("has_dual_level", has_dual_level);
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -4,8 +4,8 @@
 
 #include "hosts/python/native/runtime_handle.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
-void define_shortcut(nb::module_& module);
+void define_shortcut(nanobind::module_& module);
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

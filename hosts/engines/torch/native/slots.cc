@@ -1,13 +1,17 @@
 #include "hosts/engines/torch/native/slots.h"
 
 #include <atomic>
+#include <mutex>
 #include <utility>
 
-#include "hosts/engines/torch/native/kernel.h"
+#include "hosts/engines/torch/native/declaration.h"
 #include "hosts/engines/torch/native/threads.h"
 #include "hosts/python/native/runtime_handle.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
+
+using namespace python;
+
 namespace {
 
 // It is never freed, because torch's dispatcher can't drop a kernel that a thread is calling.
@@ -57,35 +61,10 @@ constexpr std::array<Kernel, slot_count> trampolines(std::index_sequence<indices
 constexpr std::array<Kernel, slot_count> kernels =
     trampolines(std::make_index_sequence<slot_count>());
 
-std::string to_string(nb::handle text) { return nb::cast<nb::str>(text).c_str(); }
-
-std::vector<Signature::Arg> read_args(const nb::list& args) {
-  std::vector<Signature::Arg> result;
-  for (const nb::handle arg : args) {
-    result.push_back({to_string(arg[0]), nb::cast<uint32_t>(arg[1]), nb::cast<bool>(arg[2]),
-                      nb::cast<bool>(arg[3]), nb::cast<bool>(arg[4])});
-  }
-  return result;
-}
-
-void add_kernel(const char* name_space, const char* name, Kernel kernel) {
-  LibraryObject* library = nullptr;
-  require_ok(shim.open_library(name_space, "CompositeExplicitAutograd", "opdock", 0, &library));
-  require_ok(shim.add_kernel(library, name, kernel, shim_version));
-}
-
 class KernelHandle {
  public:
-  KernelHandle(const RuntimeHandle& runtime, const char* name, const nb::list& args,
-               const nb::list& masks, const nb::list& outputs) {
-    Signature signature{runtime.raw(), name, read_args(args), read_args(masks), {}};
-    for (const nb::handle output : outputs) {
-      signature.outputs.push_back({to_string(output[0]),
-                                   static_cast<Signature::Role>(nb::cast<int>(output[1])),
-                                   nb::cast<bool>(output[2])});
-    }
-    kernel_ = new NativeKernel{nullptr, std::move(signature)};
-  }
+  KernelHandle(const Declaration& declaration, int form)
+      : kernel_(new NativeKernel{nullptr, declaration.layout(Form{form}, Carrier::python)}) {}
 
   void bind(uintptr_t op) const { kernel_->op = reinterpret_cast<const OpdockOp*>(op); }
 
@@ -112,18 +91,21 @@ class KernelHandle {
 void define_slots(nb::module_& module) {
   module.def("find_torch", [] {
     find_shim();
-    watch_for_forks();
+    static std::once_flag once;
+    std::call_once(once, [] {
+      watch_for_forks();
+      define_op(private_namespace, text(python_marker, "() -> ()"));
+    });
   });
   module.def("has_free_slot", [] { return slots_in_use < slot_count; });
   module.def("attach_carrier", [](const char* name_space, const char* name) {
     add_kernel(name_space, name, run_carried);
   });
   nb::class_<KernelHandle>(module, "Kernel")
-      .def(nb::init<const RuntimeHandle&, const char*, const nb::list&, const nb::list&,
-                    const nb::list&>())
+      .def(nb::init<const Declaration&, int>())
       .def("bind", &KernelHandle::bind)
       .def("attach", &KernelHandle::attach)
       .def("carry", &KernelHandle::carry);
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -8,7 +8,7 @@
 
 #include "hosts/engines/torch/native/shim.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 constinit bool is_forked = false;
@@ -55,4 +55,4 @@ std::optional<OpdockThreadPool> thread_pool() {
   return OpdockThreadPool{sizeof(OpdockThreadPool), nullptr, static_cast<int32_t>(threads), run};
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

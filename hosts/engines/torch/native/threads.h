@@ -5,7 +5,7 @@
 
 #include <optional>
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 // Call it once, before the first pool is asked for.
 void watch_for_forks();
@@ -13,4 +13,4 @@ void watch_for_forks();
 // None if the call is to use opdock's own pool: OpenMP hangs in a forked child.
 std::optional<OpdockThreadPool> thread_pool();
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

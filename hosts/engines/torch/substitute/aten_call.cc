@@ -7,7 +7,7 @@
 #include "hosts/engines/torch/native/private_symbols.h"
 #include "hosts/engines/torch/native/threads.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 using Tag = IValue::Tag;
@@ -198,4 +198,4 @@ void AtenCall::finish(substitution::Source source) {
   }
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

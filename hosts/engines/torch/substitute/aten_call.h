@@ -5,11 +5,11 @@
 #include <optional>
 
 #include "hosts/engines/substitution/engine_call.h"
+#include "hosts/engines/torch/native/dispatcher.h"
 #include "hosts/engines/torch/native/memory.h"
 #include "hosts/engines/torch/substitute/constants.h"
-#include "hosts/engines/torch/substitute/dispatcher.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 // The schema of an op that only reads its arguments, and returns new tensors.
 struct AtenSchema {
@@ -76,4 +76,4 @@ class AtenCall final : public substitution::EngineCall {
   OpdockCallOptions options_{};
 };
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -2,7 +2,7 @@
 
 #include "hosts/engines/torch/native/memory.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 void Constants::add(const IValue& tensor) {
   OpdockTensor description{};
@@ -23,4 +23,4 @@ void Constants::mark(OpdockTensor& description) const {
   description.owner = constant.tensor.raw()->owner;
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

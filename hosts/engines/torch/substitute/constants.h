@@ -5,9 +5,9 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "hosts/engines/torch/substitute/dispatcher.h"
+#include "hosts/engines/torch/native/dispatcher.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 // All are added before the first call looks for one.
 class Constants {
@@ -30,4 +30,4 @@ class Constants {
   boost::unordered_flat_map<const void*, Constant> by_address_;
 };
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

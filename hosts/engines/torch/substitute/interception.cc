@@ -12,7 +12,10 @@
 #include "hosts/engines/torch/substitute/op_times.h"
 #include "hosts/python/native/runtime_handle.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
+
+using namespace python;
+
 namespace {
 
 using substitution::Site;
@@ -260,7 +263,7 @@ class Interception {
 void define_substitution(nb::module_& module) {
   module.def("probe_dispatcher", [](nb::handle call_probe) {
     find_dispatcher();
-    check_layouts([&] { call_probe(); });
+    check_layouts([&](const std::string& /*name*/) { call_probe(); });
   });
   nb::class_<Interception>(module, "Interception")
       .def(nb::init<const RuntimeHandle&, std::string, std::string,
@@ -275,4 +278,4 @@ void define_substitution(nb::module_& module) {
       .def("report", &Interception::report);
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

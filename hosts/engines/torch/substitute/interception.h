@@ -3,8 +3,8 @@
 
 #include "hosts/python/native/interpreter.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
-void define_substitution(nb::module_& module);
+void define_substitution(nanobind::module_& module);
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

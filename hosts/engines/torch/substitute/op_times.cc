@@ -8,7 +8,7 @@
 #include "hosts/engines/substitution/substitution.h"
 #include "hosts/engines/torch/native/shim.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -146,4 +146,4 @@ std::vector<substitution::UnmappedOp> op_times() {
   return ops;
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

@@ -7,7 +7,7 @@
 
 #include "hosts/engines/substitution/report.h"
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 
 // An op's time includes the ops that it calls. One of `composite_ops` counts as its parts instead.
 // Names are as in "aten::add.Tensor".
@@ -16,4 +16,4 @@ void stop_timing_ops();
 // Since the latest start.
 std::vector<substitution::UnmappedOp> op_times();
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch

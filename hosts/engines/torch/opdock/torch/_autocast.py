@@ -7,18 +7,9 @@ from typing import Any
 
 import torch
 
-from opdock._schema import OpInfo
 from opdock.torch._values import each
 
 DISPATCH_KEYS = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
-
-
-def policies_of(info: OpInfo) -> dict[str, str]:
-    """The policy, float32 or lower, of each type of device that has one."""
-    text = "".join(dict(info.properties).get("autocast", "").split())
-    if ":" not in text:
-        return dict.fromkeys(DISPATCH_KEYS, text) if text else {}
-    return dict(entry.split(":") for entry in text.split(",") if entry)
 
 
 def call_with_casts(device: str, policy: str, call: Callable[..., Any], *args: Any) -> Any:

@@ -14,7 +14,7 @@ from opdock._tangents import TangentPlan
 from opdock.torch import _fake, _private
 from opdock.torch._forward_mode import push_tangents
 from opdock.torch._operator import Operator
-from opdock.torch._signature import default_of, is_optional
+from opdock.torch._signature import default_of
 from opdock.torch._values import each, flatten, items, regroup
 
 TensorType = tuple[torch.Size, torch.dtype, torch.device]
@@ -92,7 +92,7 @@ class Gradient:
         self._attributes = [
             (i, default_of(arg))
             for i, arg in enumerate(info.args)
-            if not arg.is_tensor and i in places and is_optional(arg)
+            if not arg.is_tensor and i in places and op.declaration.is_optional(i)
         ]
         self._defaults = list(
             map(default_of, plan.backward.describe().args if plan.backward else ())

@@ -9,27 +9,16 @@ from typing import Any
 import torch
 from torch.fx import traceback as fx_traceback
 
-from opdock._schema import EFFECTFUL, OpInfo
 from opdock.torch import _private
 from opdock.torch._signature import Signature
 from opdock.torch._values import flatten
-
-
-def is_repeatable(info: OpInfo) -> bool:
-    """Whether a second call on the same inputs gives the same results, as a collective does."""
-    return not info.flags & EFFECTFUL or info.plugin == "collective"
-
-
-def alias_analysis(signature: Signature) -> str:
-    """TorchScript never moves a CONSERVATIVE op, but such a schema may have no alias marks."""
-    return "" if signature.alias_marks() else "CONSERVATIVE"
 
 
 def keep_calls(
     op: _private.OpOverload, signature: Signature, library: torch.library.Library
 ) -> None:
     """Tells torch's graphs and compilers that no call of `op` may be merged, moved or dropped."""
-    if signature.is_mutable:
+    if signature.declaration.is_mutable(signature.form.value):
         _private.refuse_in_torchscript(
             op, "effectful and in place; use the op that is not in place"
         )

@@ -27,7 +27,7 @@ from opdock.torch import (
 from opdock.torch._autograd import Gradient
 from opdock.torch._operator import Operator
 from opdock.torch._private import needs_recording
-from opdock.torch._signature import Form, Signature, scalar_args
+from opdock.torch._signature import Form, Signature, from_twin, scalar_args, to_twin
 from opdock.torch._values import copy_back, each, flatten, items, unpack, with_copies
 
 Kernel = Callable[..., Any]
@@ -56,13 +56,16 @@ class Definition:
         self._operator = operator
         self._name = operator.info.name
         self._is_effectful = bool(operator.info.flags & EFFECTFUL)
-        self._is_repeatable = _effects.is_repeatable(operator.info)
+        self._is_repeatable = operator.declaration.is_repeatable
         self._natives: list[_native.Kernel] = []
         self._latest_gradient: Gradient | None = None
+        self._twins: dict[Form, _private.OpOverload] = {}
         if self._is_effectful and not _private.effects:
             raise RuntimeError(_private.effects.refusal("effectful ops"))
         signatures = [form if is_first else form.renamed(digest) for form in operator.forms]
-        for signature in signatures:
+        # libopdock_torch.so may have declared the same ops. It then leaves their kernels to us.
+        self._is_declared = operator.declaration.take_over(signatures[0].digest)
+        for signature in () if self._is_declared else signatures:
             _names.require_free(signature)
             torch.parse_schema(signature.schema())
         self._library = torch.library.Library(signatures[0].namespace, "FRAGMENT")
@@ -90,6 +93,8 @@ class Definition:
         op = self._declare(signature)
         if self._is_effectful:
             _effects.keep_calls(op, signature, library)
+        if signature.declaration.has_twin(signature.form.value):
+            self._define_twin(signature)
         if operator.is_reshape:
             return op
         loop = functools.partial(_vmap.loop, operator, signature)
@@ -101,14 +106,42 @@ class Definition:
             torch.library.register_torch_dispatch(op, mode, rule, lib=library)
         return op
 
+    def _define_twin(self, signature: Signature) -> None:
+        """The op that an AOTInductor package calls; see Caller in ../../native/declaration.h."""
+
+        def adapted(kernel: Kernel) -> Kernel:
+            infos = signature.info.args
+            return lambda *given: kernel(*map(from_twin, infos, given), *given[len(infos) :])
+
+        twin, library = dataclasses.replace(signature, is_twin=True), self._library
+        call = adapted(functools.partial(self._call, signature.form))
+        library.impl(twin.name, call, "CompositeExplicitAutograd")
+        op = self._twins[signature.form] = self._declare(twin)
+        fake = adapted(functools.partial(self._fake, signature))
+        torch.library.register_fake(op, fake, lib=library)
+        if self._is_effectful:
+            _effects.keep_calls(op, twin, library)
+
+    def _for_package(self, signature: Signature, op: Any, given: Any) -> tuple[Any, Any]:
+        """The op and the arguments with which an AOTInductor package must make a call."""
+        args, masks = self._operator.split(given)
+        if not any(isinstance(x, torch.dtype) or (isinstance(x, list) and not x) for x in args):
+            return op, given
+        return self._twins[signature.form], (*map(to_twin, signature.info.args, args), *masks)
+
     def _declare(self, signature: Signature) -> _private.OpOverload:
-        tags, analysis = [torch.Tag.pt2_compliant_tag], ""
+        tags = [torch.Tag.pt2_compliant_tag]
         if self._is_effectful:
             # Tracers run any other op whose inputs are constants, and keep its result.
             tags.append(torch.Tag.nondeterministic_seeded)
-            analysis = _effects.alias_analysis(signature)
-        self._library.define(signature.schema(), analysis, tags=tags)
+        is_new = signature.is_carrier or not self._is_declared
+        if is_new:
+            is_conservative = signature.declaration.is_conservative(signature.form.value)
+            analysis = "CONSERVATIVE" if is_conservative else ""
+            self._library.define(signature.schema(), analysis, tags=tags)
         op = getattr(getattr(torch.ops, signature.namespace), signature.name).default
+        if not is_new:
+            _private.set_tags(op, tags)
         _shortcut.install(op)
         if self._is_effectful and not signature.is_carrier:
             _private.wrap_entries(op, self._counting_failures)
@@ -145,7 +178,7 @@ class Definition:
             elif backend := self._add_native_kernel(signature):
                 kernels["CompositeExplicitAutograd"] = backend
         if form is Form.PLAIN:
-            for device, policy in _autocast.policies_of(operator.info).items():
+            for device, policy in operator.declaration.autocast:
                 kernels[_autocast.DISPATCH_KEYS[device]] = functools.partial(
                     _autocast.call_with_casts, device, policy, functools.partial(self._call, form)
                 )
@@ -162,7 +195,7 @@ class Definition:
     def _add_native_kernel(self, signature: Signature) -> Kernel | None:
         """Registers the native kernel directly, or else returns a Python kernel that calls it."""
         operator = self._operator
-        native = _native.Kernel(operator.handle.runtime, self._name, *signature.layout())
+        native = _native.Kernel(operator.declaration, signature.form.value)
         self._bind(native, operator.info)
         self._natives.append(native)
         scalars = scalar_args(operator.info)
@@ -276,6 +309,8 @@ class Definition:
                 outputs = unpack(self._call(Form.COPYING, *given), len(operator.info.outputs))
                 copy_back(operator.info, given, outputs)
             return pack(operator.select(signature, outputs, ()))
+        if signature.form in self._twins and _private.is_compiling_a_package():
+            op, given = self._for_package(signature, op, given)
         if not self._is_effectful:
             return mode.__torch_dispatch__(op, types, given, keywords)
         _effects.refuse_subgraph(self._name)

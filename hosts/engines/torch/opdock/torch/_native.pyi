@@ -23,18 +23,30 @@ def has_free_slot() -> bool:
 def attach_carrier(namespace: str, name: str, /) -> None:
     """Makes an op of torch's one that Kernel.carry can call."""
 
-class Kernel:
-    """A native kernel for torch's dispatcher. The lists are from Signature.layout."""
+class Declaration:
+    """An op as it is now; see ../../native/declaration.h. A form is the value of a Form."""
 
-    def __init__(
-        self,
-        runtime: RuntimeHandle,
-        name: str,
-        args: list[Any],
-        masks: list[Any],
-        outputs: list[Any],
-        /,
-    ) -> None: ...
+    namespace: str
+    forms: list[int]
+    is_repeatable: bool
+    is_reshape: bool
+    autocast: list[tuple[str, str]]
+    digest: str
+    def __init__(self, runtime: RuntimeHandle, name: str, /) -> None: ...
+    def name(self, form: int, digest: str, is_twin: bool, /) -> str: ...
+    def schema(self, form: int, is_carrier: bool, is_twin: bool, /) -> str: ...
+    def has_twin(self, form: int, /) -> bool: ...
+    def returned(self, form: int, /) -> list[int]: ...
+    def is_mutable(self, form: int, /) -> bool: ...
+    def is_conservative(self, form: int, /) -> bool: ...
+    def is_optional(self, arg: int, /) -> bool: ...
+    def take_over(self, digest: str, /) -> bool:
+        """Whether libopdock_torch.so has defined these ops. If so, it drops its kernels."""
+
+class Kernel:
+    """A native kernel for torch's dispatcher."""
+
+    def __init__(self, declaration: Declaration, form: int, /) -> None: ...
     def bind(self, op: int, /) -> None:
         """Makes it call the OpdockOp at that address."""
     def attach(self, namespace: str, name: str, /) -> None:
@@ -43,7 +55,7 @@ class Kernel:
         """Calls a carrier op, which runs this kernel."""
 
 def probe_dispatcher(call_probe: Callable[[], object], /) -> None:
-    """Raises unless this PyTorch's dispatcher is as ../../substitute/dispatcher.h expects."""
+    """Raises unless this PyTorch's dispatcher is as ../../native/dispatcher.h expects."""
 
 class Interception:
     """A substitution. One at a time is active, and serves the ops that are intercepted."""

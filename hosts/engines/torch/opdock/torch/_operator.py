@@ -2,83 +2,44 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from opdock import _native
 from opdock._errors import Error
 from opdock._op import Op
 from opdock._runtime import default_runtime
-from opdock._schema import BACKWARD, EFFECTFUL, INPLACE, INTERMEDIATE, LIST, VIEW, OpInfo
+from opdock._schema import INPLACE, LIST, OpInfo
 from opdock._vjp import original_of
-from opdock.torch import _autocast, _exclusive, _private
-from opdock.torch._effects import is_repeatable
+from opdock.torch import _exclusive, _private
 from opdock.torch._names import Binding
+from opdock.torch._native import Declaration
 from opdock.torch._signature import Form, Signature, default_of, written_args
 from opdock.torch._values import flatten, unpack, with_copies
-
-
-def _is_pure_view(info: OpInfo) -> bool:
-    has_code = bool(info.kernels or info.invoke or not info.outputs)
-    return not has_code and all(output.flags & VIEW for output in info.outputs)
-
-
-def _is_reshape(op: Op, info: OpInfo) -> bool:
-    """Whether both the op and its backward op are views. A view may also negate its gradient."""
-    if not (_is_pure_view(info) and info.backward):
-        return False
-    try:
-        return _is_pure_view(
-            _native.OpHandle(op._handle.runtime, info.backward.encode()).describe()
-        )
-    except Error:  # a later reload has removed it
-        return False
-
-
-def _signatures_of(info: OpInfo) -> list[Signature]:
-    """The one that users call comes first."""
-    outputs = info.outputs
-    if written_args(info):
-        forms = [Form.ALIASING, Form.WRITING, Form.COPYING]
-    elif _is_pure_view(info):
-        forms = [Form.ALIASING]
-    else:
-        is_several = len(outputs) > 1 or any(output.flags & LIST for output in outputs)
-        has_intermediates = any(output.flags & INTERMEDIATE for output in outputs)
-        is_masked = has_intermediates or (is_several and info.flags & BACKWARD)
-        forms = [Form.PLAIN, Form.MASKED] if is_masked else [Form.PLAIN]
-    return [Signature(info, form) for form in forms]
-
-
-def digest_of(op: Op, info: OpInfo) -> str:
-    """A digest of everything about an op that can't change once torch's dispatcher knows it."""
-    # Saved programs hold the digest, in which every integer is spelled "int".
-    forms = [(s.schema().replace("SymInt", "int"), s.layout()) for s in _signatures_of(info)]
-    traits = info.flags & (EFFECTFUL | BACKWARD), is_repeatable(info), _is_reshape(op, info)
-    policies = _autocast.policies_of(info).items()
-    return hashlib.sha256(ascii((forms, traits, *policies)).encode()).hexdigest()[:8]
 
 
 class Operator:
     """Calls an op through the dispatcher. It lasts through reloads that keep the op's digest."""
 
-    def __init__(self, op: Op, info: OpInfo, operators: Mapping[str, Operator]) -> None:
+    def __init__(
+        self, op: Op, info: OpInfo, declaration: Declaration, operators: Mapping[str, Operator]
+    ) -> None:
         self.op = op
         self.handle = op._handle
         self.info = info
+        self.declaration = declaration
         # Changes with the op's code. None while the op has another digest.
         self.version: str | None = None
-        self.is_reshape = _is_reshape(op, info)
+        self.is_reshape = declaration.is_reshape
         self.defaults = tuple(map(default_of, info.args))
         self.written = written_args(info)
         self.signatures: list[Signature] = []
         self.overloads: dict[Form, _private.OpOverload] = {}
         self._operators = operators
         self._bindings: dict[Form, Binding] = {}
-        self.forms = _signatures_of(info)
+        # The one that users call comes first.
+        self.forms = [Signature(info, declaration, Form(form)) for form in declaration.forms]
         self.is_masked = self.forms[-1].form is Form.MASKED
         self._output_count = len(info.outputs)
         self._list_outputs = [i for i, output in enumerate(info.outputs) if output.flags & LIST]

@@ -48,9 +48,21 @@ def is_in_forward_mode() -> bool:
     return has_dual_level() or forward_ad._current_level >= 0
 
 
+def is_compiling_a_package() -> bool:
+    """Whether AOTInductor is at work on this thread."""
+    state = getattr(sys.modules.get("torch._inductor.virtualized"), "V", None)
+    return getattr(state, "aot_compilation", False) is True
+
+
 def entry_of(op: OpOverload) -> Any:
     """The function that calls the dispatcher. It stays the same when `op` gets another state."""
     return op._op
+
+
+def set_tags(op: OpOverload, tags: list[torch.Tag]) -> None:
+    """For an op that was defined without them. Only Python's side of torch sees them."""
+    op._tags = tags
+    op._nondeterministic_seeded = torch.Tag.nondeterministic_seeded in tags
 
 
 def state_of(op: OpOverload, packet: Any) -> dict[str, Any]:

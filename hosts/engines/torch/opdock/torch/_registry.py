@@ -9,10 +9,21 @@ from typing import Any
 from opdock._errors import Error, warn
 from opdock._op import Op
 from opdock._runtime import default_runtime
+from opdock._schema import OpInfo
 from opdock.torch import _compile_cache, _exclusive, _private
 from opdock.torch._import_hook import when_imported
 from opdock.torch._kernels import Definition
-from opdock.torch._operator import Operator, digest_of
+from opdock.torch._native import Declaration
+from opdock.torch._operator import Operator
+
+
+def _describe(op: Op) -> tuple[OpInfo, Declaration]:
+    """Both are of one version of the op, even if another thread is reloading."""
+    while True:
+        info = op._handle.describe()
+        declaration = Declaration(op._handle.runtime, info.name)
+        if op._handle.describe() is info:
+            return info, declaration
 
 
 class Registry:
@@ -44,16 +55,16 @@ class Registry:
             warn(problem)
 
     def _update(self, names: frozenset[str]) -> None:
-        infos = {}
+        infos, declarations = {}, {}
         for name in sorted(names.intersection(self._ops)):
             with contextlib.suppress(Error):  # a later reload has removed it
-                infos[name] = self._ops[name]._handle.describe()
+                infos[name], declarations[name] = _describe(self._ops[name])
         versions = _compile_cache.versions_of(infos)
         for name, info in infos.items():
-            op = self._ops[name]
-            defined, digest = self._defined.setdefault(name, {}), digest_of(op, info)
+            op, declaration = self._ops[name], declarations[name]
+            defined, digest = self._defined.setdefault(name, {}), declaration.digest
             if digest not in defined:
-                operator = defined[digest] = Operator(op, info, self._operators)
+                operator = defined[digest] = Operator(op, info, declaration, self._operators)
                 try:
                     self._definitions[operator] = Definition(operator, digest, len(defined) == 1)
                 except (RuntimeError, ValueError) as error:

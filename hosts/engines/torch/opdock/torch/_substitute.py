@@ -22,7 +22,7 @@ _targets: dict[str, Target | None] = {}
 
 
 class Substitution:
-    """What `substitute` returns. It lasts until `undo`, or the end of its `with` block."""
+    """What `substitute` returns. It is active until `undo`, or the end of its `with` block."""
 
     __module__ = "opdock.torch"
 
@@ -94,18 +94,21 @@ def substitute(
     constants: torch.nn.Module | Iterable[torch.Tensor] = (),
     verify: bool = True,
 ) -> Substitution:
-    """Has opdock's kernels serve PyTorch's own ops, on all threads, from now on.
+    """Runs PyTorch's own ops on opdock's kernels, on all threads, from now on.
 
         with opdock.torch.substitute() as substitution:
             model(x)
         print(substitution.report())
 
-    A kernel is first held against PyTorch's own on a call's inputs, and one that differs is never
-    used. With the `policy` "faster" it must also win a race; "always" takes any that is right.
-    `ops` narrows this to some of PyTorch's ops, such as "addmm", or of opdock's, such as "matmul".
+    Each kernel's results are first compared with PyTorch's on a call's inputs. A kernel whose
+    results differ is never used.
 
-    `constants` is a module whose parameters will not change, or such tensors. Kernels may then
-    keep a packed copy of each. `verify=False` skips the comparison, to test a mapping on its own.
+    ops: limits this to some of PyTorch's ops, such as "addmm", or of opdock's, such as "matmul".
+    policy: "faster" uses a kernel only if it also beats PyTorch's in a timed run. "always" uses
+        every kernel that is right.
+    constants: a module whose parameters will not change, or such tensors. Kernels may then keep a
+        packed copy of each.
+    verify: False skips the comparison, to test a mapping on its own.
     """
     _find_targets()
     if isinstance(ops, Iterable) and not isinstance(ops, str):
@@ -174,8 +177,6 @@ def _prepare() -> str:
     """Why this PyTorch's ops can't be intercepted, or nothing."""
     if not _private.substitution:
         return "it lacks " + ", ".join(_private.substitution.missing)
-    schema = "(Tensor t, float f, int i, bool b, str s, int[] l, Tensor? n) -> ()"
-    torch.library.define("opdock_private::probe", schema)
 
     def probe() -> None:
         arguments = torch.empty(0, device="cpu"), 0.5, 3, True, "text", [7], None

@@ -1,11 +1,11 @@
-#include "hosts/engines/torch/substitute/dispatcher.h"
+#include "hosts/engines/torch/native/dispatcher.h"
 
 #include <opdock/error.h>
 
 #include <memory>
 #include <optional>
 
-namespace opdock::python::torch {
+namespace opdock::torch {
 namespace {
 
 using Tag = IValue::Tag;
@@ -21,9 +21,31 @@ struct PaddedKernel {
   std::array<void*, 62> rest{};
 };
 
+// torch::CppFunction.
+struct KeyedKernel {
+  std::optional<DispatchKey> key;
+  PaddedKernel padded;
+};
+
 struct OperatorName {
   std::string name;
   std::string overload;
+};
+
+// c10::FunctionSchema, which only torch reads.
+struct Schema {
+  ~Schema() {}  // NOLINT(modernize-use-equals-default): it must not be trivial
+
+  std::array<void*, 64> members;
+};
+
+// std::optional<c10::OperatorHandle>.
+struct OptionalOperator {
+  ~OptionalOperator() {}  // NOLINT(modernize-use-equals-default): it must not be trivial
+
+  std::array<void*, 2> handle;
+  bool has_value;
+  std::array<void*, 6> rest;
 };
 
 // c10::RegistrationHandleRAII.
@@ -46,18 +68,22 @@ struct Names {
 struct Functions {
   void* (*dispatcher)();
   Operator (*find_operator)(void* dispatcher, const char* name, const char* overload);
+  OptionalOperator (*find_schema)(void* dispatcher, const OperatorName& name);
   DispatchKey (*parse_key)(const std::string& name);
   PaddedKernel (*computed_kernel)(const void* definition, DispatchKey key);
   Registration (*register_impl)(void* dispatcher, OperatorName name, std::optional<DispatchKey> key,
                                 PaddedKernel kernel, std::optional<void*> signature,
                                 std::unique_ptr<char> schema, std::string debug);
+  KeyedKernel (*without_derivative)();
   SilentHandler* (*warning_handler)();
   void (*set_warning_handler)(SilentHandler* handler);
   bool (*requires_grad)(void* impl);
   TensorObject* (*forward_grad)(void* impl, uint64_t level, TensorObject* self);
   bool (*is_negated)(TensorObject* tensor);
+  bool (*is_conjugated)(TensorObject* tensor);
   bool (*is_inference)(TensorObject* tensor);
   int64_t (*version)(TensorObject* tensor);
+  void (*increment_version)(TensorObject* tensor);
   void* (*context)();
   bool (*uses_flash_attention)(void* context);
   bool (*uses_mkldnn)(void* context);
@@ -69,10 +95,12 @@ struct Functions {
 constinit Functions functions{};
 constinit bool probe_has_passed = false;
 
-// A string and a list count their references as a tensor does, and c10::IValue too releases all of
-// them through one pointer type. So the shim's assignment of tensors serves for each.
+// A string, a list and a complex number count their references as a tensor does, and c10::IValue
+// too releases all of them through one pointer type. So the shim's assignment of tensors serves for
+// each.
 bool is_counted(const IValue& value) {
-  return value.tag == Tag::tensor || value.tag == Tag::string || value.tag == Tag::list;
+  return value.tag == Tag::tensor || value.tag == Tag::string || value.tag == Tag::list ||
+         value.tag == Tag::complex;
 }
 
 void probe(void* /*functor*/, const Operator& /*op*/, KeySet /*keys*/, Stack* stack) {
@@ -96,9 +124,21 @@ IValue copy_of(const IValue& value) {
   return copy;
 }
 
+void release(IValue& value) {
+  if (is_counted(value)) shim.assign(functions.undefined, &value);
+}
+
+std::optional<Value> to_number(const IValue& value) {
+  if (value.tag == Tag::boolean) return Value(value.boolean);
+  if (value.tag == Tag::integer) return Value(value.integer);
+  if (value.tag == Tag::real) return Value(value.real);
+  if (value.tag == Tag::complex) return Value(value.complex());
+  return std::nullopt;
+}
+
 void pop(Stack& stack, size_t count) {
   for (; count > 0; --count) {
-    if (is_counted(stack.back())) shim.assign(functions.undefined, &stack.back());
+    release(stack.back());
     stack.pop_back();
   }
 }
@@ -107,6 +147,7 @@ void find_dispatcher() {
   Functions found{};
   find(found.dispatcher, "_ZN3c1010Dispatcher13realSingletonEv");
   find(found.find_operator, "_ZN3c1010Dispatcher17findSchemaOrThrowEPKcS2_");
+  find(found.find_schema, "_ZN3c1010Dispatcher10findSchemaERKNS_12OperatorNameE");
   find(found.parse_key,
        "_ZN3c1016parseDispatchKeyERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE");
   find(found.computed_kernel,
@@ -115,14 +156,17 @@ void find_dispatcher() {
        "_ZN3c1010Dispatcher12registerImplENS_12OperatorNameESt8optionalINS_11DispatchKeyEENS_"
        "14KernelFunctionES2_INS_4impl12CppSignatureEESt10unique_ptrINS_14FunctionSchemaESt14default"
        "_deleteISA_EENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE");
+  find(found.without_derivative, "_ZN5torch8autograd30autogradNotImplementedFallbackEv");
   find(found.warning_handler, "_ZN3c1012WarningUtils19get_warning_handlerEv");
   find(found.set_warning_handler,
        "_ZN3c1012WarningUtils19set_warning_handlerEPNS_14WarningHandlerE");
   find(found.requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv");
   find(found.forward_grad, "_ZNK3c1010TensorImpl8_fw_gradEmRKN2at10TensorBaseE");
   find(found.is_negated, "_ZN2at6native6is_negERKNS_6TensorE");
+  find(found.is_conjugated, "_ZN2at6native7is_conjERKNS_6TensorE");
   find(found.is_inference, "_ZN2at6native12is_inferenceERKNS_6TensorE");
   find(found.version, "_ZN2at6native8_versionERKNS_6TensorE");
+  find(found.increment_version, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE");
   find(found.context, "_ZN2at13globalContextEv");
   find(found.uses_flash_attention, "_ZNK2at7Context19userEnabledFlashSDPEv");
   find(found.uses_mkldnn, "_ZNK2at7Context17userEnabledMkldnnEv");
@@ -133,15 +177,41 @@ void find_dispatcher() {
   functions = found;
 }
 
-void check_layouts(const std::function<void()>& call_probe) {
-  const std::shared_ptr<void> undo(
-      nullptr,
-      [remove = register_kernel("opdock_private::probe", "", "CPU", probe)](void*) { remove(); });
-  call_probe();
-  const Operator op = find_operator("opdock_private::probe", "");
-  if (!probe_has_passed || current_kernel(op, "CPU").function != probe) {
-    fail(ErrorCode::unimplemented, "its dispatcher has another layout than that of 2.10 to 2.16");
+void check_layouts(const std::function<void(const std::string&)>& call_probe) {
+  const std::string name = text(private_namespace, "::probe");
+  if (!has_operator(name)) {
+    define_op(private_namespace,
+              name + "(Tensor t, float f, int i, bool b, str s, int[] l, Tensor? n) -> ()");
   }
+  const std::shared_ptr<void> undo(
+      nullptr, [remove = register_kernel(name, "", "CPU", probe)](void*) { remove(); });
+  call_probe(name);
+  const BoxedKernel fallback = functions.without_derivative().padded.kernel;
+  if (!probe_has_passed || fallback.functor != nullptr || fallback.function == nullptr ||
+      current_kernel(find_operator(name, ""), "CPU").function != probe) {
+    fail(ErrorCode::unimplemented,
+         "PyTorch's dispatcher has another layout than that of 2.10 to 2.16");
+  }
+}
+
+// The stable interface would mark the schema as one whose alias marks say all about the op.
+void define_conservative_op(const std::string& schema) {
+  Schema (*parse)(const std::string& schema, bool allows_type_variables) = nullptr;
+  find(parse, "_ZN5torch3jit11parseSchemaERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEb");
+  // The type of a tag has moved to another namespace.
+  const std::string start =
+      "_ZN3c1010Dispatcher11registerDefENS_14FunctionSchemaENSt7__cxx1112basic_stringIcSt11char_"
+      "traitsIcESaIcEEESt6vectorI";
+  Registration (*define)(void* dispatcher, Schema schema, std::string debug,
+                         std::vector<int> tags) = nullptr;
+  const std::string older = start + "N2at3TagESaISA_EE";
+  const std::string newer = start + "N5torch10headeronly3TagESaISB_EE";
+  find(define, (find_function(cpu_library, older.c_str()) != nullptr ? older : newer).c_str());
+  define(functions.dispatcher(), parse(schema, true), "opdock", {});
+}
+
+bool has_operator(const std::string& name) {
+  return functions.find_schema(functions.dispatcher(), {name, ""}).has_value;
 }
 
 Operator find_operator(const std::string& name, const std::string& overload) {
@@ -162,13 +232,21 @@ std::function<void()> register_kernel(const std::string& name, const std::string
   functions.set_warning_handler(&silent);
   return functions
       .register_impl(functions.dispatcher(), {name, overload}, functions.parse_key(key),
-                     {{nullptr, function}}, std::nullopt, nullptr, "opdock.torch.substitute")
+                     {{nullptr, function}}, std::nullopt, nullptr, "opdock")
       .undo;
+}
+
+BoxedFunction kernel_without_derivative() {
+  return functions.without_derivative().padded.kernel.function;
 }
 
 bool needs_autograd(const IValue& tensor, bool is_grad_enabled) {
   if (is_grad_enabled && functions.requires_grad(tensor.object)) return true;
   return get(shim.is_defined, functions.forward_grad(tensor.object, 0, tensor.tensor()));
+}
+
+bool is_lazy(const IValue& tensor) {
+  return functions.is_negated(tensor.tensor()) || functions.is_conjugated(tensor.tensor());
 }
 
 bool is_plain(const IValue& tensor) {
@@ -184,9 +262,11 @@ int64_t version_of(const IValue& tensor) {
   return functions.is_inference(tensor.tensor()) ? 0 : functions.version(tensor.tensor());
 }
 
+void increment_version(const IValue& tensor) { functions.increment_version(tensor.tensor()); }
+
 uint32_t backend_switches() {
   static void* const context = functions.context();
   return uint32_t{functions.uses_flash_attention(context)} | functions.uses_mkldnn(context) << 1;
 }
 
-}  // namespace opdock::python::torch
+}  // namespace opdock::torch
