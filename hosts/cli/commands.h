@@ -17,8 +17,8 @@ void list(const ListOptions& options);
 void show(const ShowOptions& options);
 // Writes a small project with one op.
 void new_project(const NewOptions& options);
-// Says what became of each plugin directory and file. It fails at the end if any is rejected, or if
-// a directory that somebody has named is missing.
+// Says what became of each plugin directory and file. It fails at the end if any is rejected, and
+// with --json also if a directory that somebody has named is missing.
 void doctor(const DoctorOptions& options);
 // Writes the plugin files in use, with their SHA-256.
 void lock(const LockOptions& options);

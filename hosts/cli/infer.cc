@@ -12,6 +12,7 @@
 #include "hosts/command/runtime/arguments.h"
 #include "hosts/command/runtime/op_info.h"
 #include "hosts/command/runtime/plugins.h"
+#include "hosts/command/runtime/tensor_files.h"
 #include "hosts/command/runtime/words.h"
 
 namespace opdock::cli {
@@ -19,7 +20,7 @@ namespace {
 
 // Whether the value of an argument has a description in it, such as float32[batch, 6].
 bool has_description(const OpdockArgInfo& arg, std::string_view word) {
-  if (word.ends_with(".npy")) return false;
+  if (names_tensor_files(word)) return false;
   if (arg.type == OPDOCK_VALUE_TENSOR) return word.find('[') != word.npos;
   return has_flag(arg, OPDOCK_ARG_TAKES_TENSOR) && word.find('[', 1) != word.npos;
 }

@@ -1,4 +1,4 @@
-// `opdock run`: calls an op on .npy files.
+// `opdock run`: calls an op on files.
 
 #include <opdock/host.h>
 
@@ -9,10 +9,9 @@
 #include "hosts/cli/commands.h"
 #include "hosts/cli/destinations.h"
 #include "hosts/cli/summary.h"
-#include "hosts/command/output_files.h"
+#include "hosts/cli/tensor_writer.h"
 #include "hosts/command/printable.h"
 #include "hosts/command/runtime/arguments.h"
-#include "hosts/command/runtime/npy.h"
 #include "hosts/command/runtime/op_info.h"
 #include "hosts/command/runtime/plugins.h"
 
@@ -21,7 +20,8 @@ namespace {
 
 // One tensor among the outputs. It is empty if the op did not produce it.
 struct Result {
-  std::string name;  // "out", or "out[2]" in a list
+  std::string name;        // "out", or "out[2]" in a list
+  std::string array_name;  // in an archive, unless the user gives one: "out" or "out.2"
   Tensor tensor;
   std::string path;
 };
@@ -49,7 +49,7 @@ void append_results(std::vector<Result>& results, const OpdockOpInfo& op, size_t
                     const Value& output, const std::optional<std::string>& destination) {
   const std::string name = op.outputs[index]->name;
   if (output.type != OPDOCK_VALUE_LIST) {
-    results.push_back({name, Outputs::to_tensor(output), destination.value_or("")});
+    results.push_back({name, name, Outputs::to_tensor(output), destination.value_or("")});
     return;
   }
   const std::vector<Tensor> tensors = Outputs::to_list(output);
@@ -60,7 +60,7 @@ void append_results(std::vector<Result>& results, const OpdockOpInfo& op, size_t
     fail(error.code(), op.name, ": ", name, ": ", error.what());
   }
   for (size_t i = 0; i < tensors.size(); ++i) {
-    results.push_back({text(name, '[', i, ']'), tensors[i], paths[i]});
+    results.push_back({text(name, '[', i, ']'), text(name, '.', i), tensors[i], paths[i]});
   }
 }
 
@@ -78,28 +78,27 @@ std::string summary_of(const Runtime& runtime, const Tensor& tensor) {
   return text(tensor.dtype(), ' ', tensor.shape(), ", selected from ", tensor.height(), " rows\n");
 }
 
-// The file borrows from `result`.
-OutputFile to_npy(const Runtime& runtime, const OpdockOpInfo& op, Result& result) {
-  Tensor& tensor = result.tensor;
+PlacedTensor place(const Runtime& runtime, const OpdockOpInfo& op, const Result& result) {
+  const Tensor& tensor = result.tensor;
   require(!result.path.empty(), op.name, ": the file name for ", result.name, " is empty");
-  const std::optional<std::string> format = other_format_of(result.path);
+  Location location = locate(result.path);
+  require(location.name != "", op.name, ": the array's name is missing after '", result.path, '\'');
+  if (!location.name) location.name = result.array_name;
+  const std::optional<std::string> format =
+      location.format == FileFormat::npy ? other_format_of(result.path) : std::nullopt;
   require(!format, op.name, ": ", result.name, " can't be written to '", result.path,
-          "': opdock writes only .npy files, not ", format.value_or(""),
-          "; give it a name that ends in .npy");
+          "': opdock writes .npy, .npz and .safetensors files, not ", format.value_or(""));
   require(static_cast<bool>(tensor), op.name, ": this call does not produce ", result.name,
           "; choose the others with -o NAME=FILE");
   require(tensor.kind() == Kind::dense, op.name, ": ", result.name,
-          " is selected rows, which a .npy file can't hold");
+          " is selected rows, which a file of arrays can't hold");
   DType dtype = tensor.dtype();
-  if (dtype == dtype_of<BFloat16>()) {
+  if (dtype == dtype_of<BFloat16>() && location.format != FileFormat::safetensors) {
     dtype = dtype_of<float>();
     std::cerr << "opdock: warning: NumPy has no bfloat16, so " << result.name
               << " is written as float32, with the same values\n";
   }
-  tensor = plain(runtime, tensor, dtype);
-  return {result.path,
-          npy_preamble(dtype, tensor.shape()),
-          {static_cast<const char*>(tensor.data<const void>()), tensor.numel() * dtype.size()}};
+  return {location, plain(runtime, tensor, dtype)};
 }
 
 }  // namespace
@@ -126,16 +125,17 @@ void run(const RunOptions& options) {
       append_results(results, *info, i, output, destinations[i]);
   }
   std::string summary;
-  std::vector<OutputFile> files;
-  for (Result& result : results) {
+  std::vector<PlacedTensor> placed;
+  for (const Result& result : results) {
     if (is_summary) {
       summary += text(result.name, ": ", summary_of(runtime, result.tensor));
     } else {
-      files.push_back(to_npy(runtime, *info, result));
+      placed.push_back(place(runtime, *info, result));
     }
   }
-  if (!options.trace.empty()) files.push_back({options.trace, trace});
-  write_all_or_none(files);
+  std::vector<OutputFile> others;
+  if (!options.trace.empty()) others.push_back({options.trace, trace});
+  write_tensors(placed, others);
   std::cout << summary;
 }
 

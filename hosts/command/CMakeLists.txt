@@ -1,5 +1,6 @@
 find_package(Boost CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
+find_package(miniz 3 CONFIG REQUIRED)
 
 # What all three programs share. It needs only the SDK's headers.
 add_library(opdock_command STATIC command_line.cc draft_folder.cc output_files.cc printable.cc)
@@ -13,5 +14,6 @@ target_compile_options(opdock_command PUBLIC -O0)
 # What the programs that call ops share.
 file(GLOB sources CONFIGURE_DEPENDS runtime/*.cc)
 add_library(opdock_command_runtime STATIC ${sources})
-target_link_libraries(opdock_command_runtime PUBLIC opdock_command opdock_json opdock::opdock)
+target_link_libraries(opdock_command_runtime PUBLIC opdock_command opdock_json opdock::opdock
+  PRIVATE miniz::miniz)
 set_source_files_properties(runtime/npy.cc PROPERTIES COMPILE_OPTIONS -O2)

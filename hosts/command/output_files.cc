@@ -74,7 +74,9 @@ void write_content(int opened, const OutputFile& file) {
   constexpr size_t piece_size = size_t{8} << 20;  // a signal can't interrupt a write to a disk
   require_success(opened >= 0);
   const boost::scope::unique_fd owner(opened);
-  for (std::string_view rest : {std::string_view(file.head), file.body}) {
+  std::vector<std::string_view> pieces = file.body;
+  pieces.insert(pieces.begin(), file.head);
+  for (std::string_view rest : pieces) {
     while (!rest.empty()) {
       DeferredTermination::throw_if_signalled();
       const ssize_t count = write(opened, rest.data(), std::min(rest.size(), piece_size));

@@ -7,11 +7,12 @@
 
 namespace opdock::cli {
 
-// Its content is `head` and then `body`, which is borrowed because it may be large.
+// Its content is `head` and then the pieces of `body`, which are borrowed because they may be
+// large.
 struct OutputFile {
   std::string path;
   std::string head;
-  std::string_view body;
+  std::vector<std::string_view> body;
 };
 
 // A reader sees each file either old or complete. A replaced file keeps its permissions, and a

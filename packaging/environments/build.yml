@@ -17,6 +17,7 @@ dependencies:
   - libhwy 1.4.*
   - yaml-cpp 0.8.*
   - cli11 >=2.4,<3
+  - miniz 3.1.*
   - python 3.12.*
   - numpy >=2,<3
   - nanobind >=2.4,<3

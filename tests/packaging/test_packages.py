@@ -101,6 +101,7 @@ def test_it_has_the_parts_that_a_build_may_leave_out_and_the_licences(user):
     prefix = Path(user.run("opdock", "config", "--prefix").strip())
     names = {file.name for file in prefix.rglob("*")}
     assert {"libopdock_onnxruntime.so", "libopdock_xla.so", "cpu.so", "mpi.so"} <= names
+    assert {"libopdock_torch.so", "libminiz-opdock.so.3"} <= names
     assert {"LICENSE", "NOTICE"} <= {file.name for file in prefix.glob("share/opdock/*")}
     assert (prefix / "share/opdock/licenses/glog/COPYING").exists()
 

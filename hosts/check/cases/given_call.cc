@@ -3,6 +3,7 @@
 #include <cctype>
 
 #include "core/base/error.h"
+#include "hosts/command/runtime/tensor_files.h"
 #include "hosts/command/runtime/words.h"
 
 namespace opdock::checker {
@@ -13,7 +14,7 @@ GivenCall::GivenCall(const Runtime& runtime, const OpUnderTest& op,
   for (const std::string& word : words) {
     const auto [name, value] = cli::split_assignment(word).value_or(cli::Assignment());
     const int arg = core::find_by_name(op.schema.args, name);
-    const bool is_described = value.find('[') != value.npos && value.find(".npy") == value.npos;
+    const bool is_described = value.find('[') != value.npos && !cli::names_tensor_files(value);
     if (arg < 0 || op.arg(arg).type != OPDOCK_VALUE_TENSOR || !is_described) {
       plain_words_.push_back(word);
       continue;

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "hosts/command/runtime/npy.h"
 #include "hosts/command/runtime/op_info.h"
+#include "hosts/command/runtime/tensor_files.h"
 #include "hosts/command/runtime/words.h"
 
 namespace opdock::cli {
@@ -47,8 +47,8 @@ Value Arguments::parse(const OpdockArgInfo& arg, std::string_view word) {
 
 Value Arguments::parse_item(const OpdockArgInfo& arg, std::string_view word) {
   if (arg.type == OPDOCK_VALUE_TENSOR ||
-      (has_flag(arg, OPDOCK_ARG_TAKES_TENSOR) && word.ends_with(".npy"))) {
-    return tensors_.emplace_back(read_npy(std::string(word)));
+      (has_flag(arg, OPDOCK_ARG_TAKES_TENSOR) && names_tensor_files(word))) {
+    return tensors_.emplace_back(read_tensor(std::string(word)));
   }
   if (arg.type == OPDOCK_VALUE_INTS) {
     std::vector<int64_t>& ints = ints_.emplace_back();

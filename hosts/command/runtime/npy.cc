@@ -7,9 +7,6 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
-#include <vector>
-
-#include "hosts/command/runtime/npy_header.h"
 
 namespace opdock::cli {
 namespace {
@@ -17,52 +14,15 @@ namespace {
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr size_t data_alignment = 64;
 
-class InputFile {
- public:
-  // Standard input stays open, so that the next argument can read the next array from it.
-  explicit InputFile(const std::string& path)
-      : file_(path == "-" ? Handle(stdin, [](std::FILE* /*file*/) { return 0; })
-                          : Handle(std::fopen(path.c_str(), "rbe"), std::fclose)) {
-    if (file_ == nullptr) fail(ErrorCode::not_found, std::strerror(errno));
-    struct stat status{};
-    if (fstat(fileno(file_.get()), &status) == 0) size_ = status.st_size;
-  }
-
-  // Stops early at the end of the file. A pipe has no size, so there the buffer grows by doubling.
-  std::vector<char> read_up_to(size_t count) {
-    std::vector<char> bytes;
-    size_t filled = 0;
-    while (filled == bytes.size() && filled < count) {
-      bytes.resize(std::min(count, std::max({size_ + 1, 2 * filled, size_t{BUFSIZ}})));
-      filled += std::fread(bytes.data() + filled, 1, bytes.size() - filled, file_.get());
-    }
-    if (std::ferror(file_.get()) != 0) fail(ErrorCode::failed, std::strerror(errno));
-    bytes.resize(filled);
-    return bytes;
-  }
-
-  std::vector<char> read(size_t count, std::string_view what) {
-    std::vector<char> bytes = read_up_to(count);
-    require(bytes.size() == count, "it is cut off: ", what, " takes ", count, " bytes, but only ",
-            bytes.size(), " are there");
-    return bytes;
-  }
-
- private:
-  using Handle = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
-  Handle file_;
-  size_t size_ = 0;
-};
-
 std::string_view as_text(const std::vector<char>& bytes) { return {bytes.data(), bytes.size()}; }
 
-NpyHeader read_header(InputFile& file) {
+NpyHeader read_header(ByteSource& file) {
   const std::vector<char> start = file.read_up_to(magic.size());
   require(!start.empty(), "it is empty");
   require(!as_text(start).starts_with("PK"),
-          "it is a zip archive, such as .npz; unzip it to get the .npy files");
-  require(magic.starts_with(as_text(start)), "it is not a .npy file; numpy.save writes those");
+          "it is a zip archive; opdock reads one as .npz if its name ends so");
+  require(magic.starts_with(as_text(start)),
+          "it is not a .npy file, and its name does not end in .npz or .safetensors");
 
   const std::vector<char> version = file.read(2, "the format's version");
   require(version[0] >= 1 && version[0] <= 3 && version[1] == 0, "it is in format ",
@@ -81,8 +41,28 @@ void swap_bytes(std::vector<char>& data, DType dtype) {
   for (size_t at = 0; at < data.size(); at += width) std::reverse(&data[at], &data[at] + width);
 }
 
-Tensor read_tensor(InputFile& file) {
-  const NpyHeader header = read_header(file);
+}  // namespace
+
+// Beyond the hint, as in a pipe, the buffer grows by doubling.
+std::vector<char> ByteSource::read_up_to(size_t count) {
+  std::vector<char> bytes;
+  size_t filled = 0;
+  while (filled == bytes.size() && filled < count) {
+    bytes.resize(std::min(count, std::max({size_hint_ + 1, 2 * filled, size_t{BUFSIZ}})));
+    filled += read_(bytes.data() + filled, bytes.size() - filled);
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+std::vector<char> ByteSource::read(size_t count, std::string_view what) {
+  std::vector<char> bytes = read_up_to(count);
+  require(bytes.size() == count, "it is cut off: ", what, " takes ", count, " bytes, but only ",
+          bytes.size(), " are there");
+  return bytes;
+}
+
+Tensor read_elements(ByteSource& source, const NpyHeader& header) {
   const std::string what = text(header.dtype, ' ', Span<const int64_t>(header.shape));
 
   const size_t rank = header.shape.size();
@@ -97,7 +77,7 @@ Tensor read_tensor(InputFile& file) {
   }
   const bool is_empty = std::ranges::count(header.shape, 0) > 0;
 
-  const auto data = std::make_shared<std::vector<char>>(file.read(is_empty ? 0 : extent, what));
+  const auto data = std::make_shared<std::vector<char>>(source.read(is_empty ? 0 : extent, what));
   if (header.is_swapped) swap_bytes(*data, header.dtype);
   // To NumPy any byte but 0 is true, and kernels are promised 0 or 1.
   if (header.dtype.is_bool()) {
@@ -107,17 +87,22 @@ Tensor read_tensor(InputFile& file) {
                    {.strides = strides, .deleter = [data] {}});
 }
 
-}  // namespace
+Tensor read_npy(ByteSource& source) { return read_elements(source, read_header(source)); }
 
 Tensor read_npy(const std::string& path) {
-  try {
-    InputFile file(path);
-    return read_tensor(file);
-  } catch (const Error& error) {
-    fail(error.code(), "can't read '", path, "': ", error.what());
-  } catch (const std::bad_alloc&) {
-    fail(ErrorCode::out_of_memory, "can't read '", path, "': out of memory");
-  }
+  // Standard input stays open, so that the next argument can read the next array from it.
+  using Handle = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+  const Handle file = path == "-" ? Handle(stdin, [](std::FILE* /*file*/) { return 0; })
+                                  : Handle(std::fopen(path.c_str(), "rbe"), std::fclose);
+  if (file == nullptr) fail(ErrorCode::not_found, std::strerror(errno));
+  const auto read = [&](char* buffer, size_t size) {
+    const size_t count = std::fread(buffer, 1, size, file.get());
+    if (std::ferror(file.get()) != 0) fail(ErrorCode::failed, std::strerror(errno));
+    return count;
+  };
+  struct stat status{};
+  ByteSource source(read, fstat(fileno(file.get()), &status) == 0 ? status.st_size : 0);
+  return read_npy(source);
 }
 
 // The rank's limit keeps every header within the 16-bit length of format 1.0.
