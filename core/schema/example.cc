@@ -1,7 +1,6 @@
 #include "core/schema/example.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/base/error.h"
 #include "core/schema/literal.h"
@@ -30,7 +29,6 @@ void read_list(Scanner& scanner, std::string_view brackets, const ReadItem& read
 }
 
 Scalar read_number(Scanner& scanner) {
-  if (scanner.take("NAN")) return std::numeric_limits<double>::quiet_NaN();
   return Scalar(Expression::parse(scanner, {}).evaluate({}));
 }
 

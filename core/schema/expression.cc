@@ -85,6 +85,7 @@ class Expression::Parser {
     if (name == "INT64_MAX") return constant(INT64_MAX);
     if (name == "INT64_MIN") return constant(INT64_MIN);
     if (name == "INFINITY") return constant(std::numeric_limits<double>::infinity());
+    if (name == "NAN") return constant(std::numeric_limits<double>::quiet_NaN());
     return reference(name);
   }
 

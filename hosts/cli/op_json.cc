@@ -1,9 +1,6 @@
 #include "hosts/cli/op_json.h"
 
-#include <opdock/value.h>
-
 #include <boost/json/serialize.hpp>
-#include <cmath>
 
 #include "hosts/command/runtime/json.h"
 #include "hosts/command/runtime/op_info.h"
@@ -17,37 +14,6 @@ json::value string_or_null(const char* bytes) {
   return bytes != nullptr && *bytes != '\0' ? string_json(bytes) : nullptr;
 }
 
-// JSON has no infinity or NaN, so those are the strings that `opdock run` reads.
-json::value float_json(double number) {
-  return std::isfinite(number) ? json::value(number) : string_json(text(number));
-}
-
-json::value value_json(const OpdockValue& value) {
-  const auto& as = value.as;
-  switch (value.type) {
-    case OPDOCK_VALUE_BOOL:
-      return as.integer != 0;
-    case OPDOCK_VALUE_INT:
-      return as.integer;
-    case OPDOCK_VALUE_FLOAT:
-      return float_json(as.real);
-    case OPDOCK_VALUE_STRING:
-      return string_json({as.string.data, as.string.size});
-    case OPDOCK_VALUE_DTYPE:
-      return DType(as.dtype) ? string_json(text(DType(as.dtype))) : nullptr;
-    case OPDOCK_VALUE_DEVICE:
-      return Device(as.device) ? string_json(text(Device(as.device))) : nullptr;
-    case OPDOCK_VALUE_INTS:
-      return json::array(as.ints.data, as.ints.data + as.ints.size);
-    case OPDOCK_VALUE_FLOATS:
-      return array_json(Span<const double>(as.floats.data, as.floats.size), float_json);
-    case OPDOCK_VALUE_LIST:
-      return array_json(Span<const OpdockValue>(as.list.data, as.list.size), value_json);
-    default:
-      return nullptr;
-  }
-}
-
 json::object tensor_or_attribute_json(const OpdockArgInfo& arg) {
   return {{"name", string_json(arg.name)},
           {"type", string_json(arg.type_name)},
@@ -57,7 +23,8 @@ json::object tensor_or_attribute_json(const OpdockArgInfo& arg) {
 json::object arg_json(const OpdockArgInfo* arg) {
   json::object object = tensor_or_attribute_json(*arg);
   if (arg->default_value.type != OPDOCK_VALUE_NONE) {
-    object["default"] = value_json(arg->default_value);
+    // A number that JSON lacks is the string that `opdock run` reads.
+    object["default"] = attribute_json(arg->default_value, string_json);
   }
   return object;
 }

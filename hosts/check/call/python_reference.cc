@@ -23,29 +23,8 @@ namespace json = boost::json;
 
 constexpr const char* socket_variable = "OPDOCK_REFERENCE_SOCKET";
 
-json::value attribute_json(const OpdockValue& value) {
-  const auto& as = value.as;
-  switch (value.type) {
-    case OPDOCK_VALUE_BOOL:
-      return as.integer != 0;
-    case OPDOCK_VALUE_INT:
-      return as.integer;
-    case OPDOCK_VALUE_FLOAT:
-      return as.real;
-    case OPDOCK_VALUE_STRING:
-      return cli::string_json({as.string.data, as.string.size});
-    case OPDOCK_VALUE_DTYPE:
-      return DType(as.dtype) ? cli::string_json(text(DType(as.dtype))) : nullptr;
-    case OPDOCK_VALUE_INTS:
-      return json::array(as.ints.data, as.ints.data + as.ints.size);
-    case OPDOCK_VALUE_FLOATS:
-      return json::array(as.floats.data, as.floats.data + as.floats.size);
-    case OPDOCK_VALUE_LIST:
-      return cli::array_json(core::items(value), attribute_json);
-    default:
-      return nullptr;
-  }
-}
+// A string would be taken for a `str` attribute.
+json::value marked_number(std::string_view number) { return json::object{{"number", number}}; }
 
 std::string make_request(const OpUnderTest& op, const Call& call, double seconds) {
   std::string elements;
@@ -62,7 +41,8 @@ std::string make_request(const OpUnderTest& op, const Call& call, double seconds
     const OpdockArgInfo& info = op.arg(i);
     json::value& arg = args[info.name];
     if (info.type != OPDOCK_VALUE_TENSOR) {
-      arg = attribute_json(call[i].literal.empty() ? info.default_value : boxed.values()[i]);
+      arg = cli::attribute_json(call[i].literal.empty() ? info.default_value : boxed.values()[i],
+                                marked_number);
     } else if (cli::has_flag(info, OPDOCK_ARG_LIST)) {
       arg = cli::array_json(call[i].tensors, array_json);
     } else if (!call[i].tensors.empty()) {

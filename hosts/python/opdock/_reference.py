@@ -42,6 +42,8 @@ def _read_argument(value: Any, elements: IO[bytes], widens: bool) -> Any:
         return [_read_argument(item, elements, widens) for item in value]
     if not isinstance(value, dict):
         return value
+    if number := value.get("number"):  # one that JSON lacks
+        return float(number)
     dtype = np.dtype(value["dtype"])
     array = np.frombuffer(elements.read(math.prod(value["shape"]) * dtype.itemsize), dtype)
     if widens and dtype.kind in "fc":

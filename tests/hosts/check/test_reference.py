@@ -116,3 +116,18 @@ def test_bench_times_the_reference_beside_the_kernels(cli, tricky, references):
     printed = cli("bench", *arguments, "--reference", f"tricky.clip={references}:clip").stdout
     rows = [line.replace(",", "").split()[:2] for line in printed.splitlines()[1:]]
     assert rows == [["cpu", "float32"], ["reference", "float32"]]
+
+
+@pytest.mark.parametrize("value", ["nan", "-inf"])
+def test_a_reference_gets_a_place_and_numbers_that_json_lacks(cli, stage, tmp_path, value):
+    (tmp_path / "full.py").write_text(
+        "import numpy as np\n"
+        "def full(shape, value, dtype, place):\n"
+        f"    assert (repr(value), place) == ({value!r}, 'cpu')\n"
+        "    return np.full(shape, value, dtype)\n"
+    )
+    call = "full", "shape=2", f"value={value}", "dtype=float32", "place=cpu"
+    reference = f"full={tmp_path}/full.py:full"
+    printed = cli("bench", *call, "--seconds", 0.01, "--reference", reference).stdout
+    assert "\nreference" in printed
+    cli("check", stage / "lib/opdock/plugins/standard.so", *call, "--reference", reference)
