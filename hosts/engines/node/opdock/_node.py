@@ -1,7 +1,7 @@
 """A call as a node of an engine's graph: its attributes, as <opdock/graph/node.h> reads them.
 
 Saved ONNX models and JAX exports hold this format, so it may grow but never change.
-docs/onnx-runtime.md defines it.
+docs/reference/formats.md defines it.
 """
 
 from __future__ import annotations

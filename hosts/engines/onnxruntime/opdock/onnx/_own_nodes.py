@@ -1,4 +1,4 @@
-"""A node of the domain "ai.opdock" as a call of its op. docs/onnx-runtime.md has the format."""
+"""A node of the domain "ai.opdock" as a call of its op; see docs/reference/formats.md."""
 
 from __future__ import annotations
 
