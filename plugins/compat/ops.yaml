@@ -151,7 +151,25 @@
   output: Tensor(out)
   rule: "... -> ..."
   kernel: {func: integer_scale}
+  inplace: (x -> out)
   example: x=int32[2, 3], scale=2.5, bias=1
+
+- op: relu_without_nan
+  doc: Like relu, but NaN becomes 0.
+  args: (Tensor x)
+  output: Tensor(out)
+  rule: "... -> ..."
+  kernel: {func: relu_without_nan}
+  inplace: (x -> out)
+  example: x=float32[2, 3]
+
+- op: relu_grad_by_product
+  doc: Like relu_grad, but it multiplies by 0 or 1, so an infinite gradient times 0 is NaN.
+  args: (Tensor out, Tensor out_grad)
+  output: Tensor(x_grad)
+  rule: "..., ... -> ..."
+  kernel: {func: relu_grad_by_product}
+  example: out=float32[2, 3], out_grad=float32[2, 3]
 
 - op: mean_in_float32
   doc: The mean of integers in their own dtype, computed in float32 and rounded toward zero.

@@ -38,6 +38,11 @@ std::vector<ArgumentSource> slots(Op op, std::initializer_list<const char*> name
 
 const MetaTensor& input(Op op, const char* name) { return op.required_input(slot(op, name)); }
 
+// In PIR, as among our ops, the name of an in-place op ends with an underscore.
+std::string in_place_if_op_is(Op op, const char* name) {
+  return text(name, op.type().ends_with('_') ? "_" : "");
+}
+
 bool is_inexact(DType dtype) { return dtype.is_float() || dtype.is_complex(); }
 
 // The first of these slots that has a variable, or else the attribute.
@@ -174,15 +179,27 @@ KernelSignature reduce_grad(Op op) {
   KernelSignature signature{name + "_grad", slots(op, {"x", "out_grad"}), reduced_axes(op),
                             slots(op, {"x_grad"})};
   if (name == "max") {
-    if (!shares_among_ties(op)) signature.name = "compat.max_grad_to_ties";
+    // Paddle does not divide if each maximum is of one element, so a NaN then gets 0.
+    const bool may_tie = input(op, "x").numel() != input(op, "out").numel();
+    if (!may_tie || !shares_among_ties(op)) signature.name = "compat.max_grad_to_ties";
     signature.inputs = slots(op, {"x", "out", "out_grad"});
   }
   if (name == "sum") signature.attributes.push_back(constant(input(op, "out_grad").dtype()));
   return signature;
 }
 
+KernelSignature relu(Op op) {
+  return {
+      in_place_if_op_is(op, "compat.relu_without_nan"), slots(op, {"x"}), {}, slots(op, {"out"})};
+}
+
+KernelSignature relu_grad(Op op) {
+  return {"compat.relu_grad_by_product", slots(op, {"out", "out_grad"}), {}, slots(op, {"x_grad"})};
+}
+
 KernelSignature scale(Op op) {
-  return {input(op, "x").dtype().is_integer() ? "compat.integer_scale" : "scale",
+  const bool is_integer = input(op, "x").dtype().is_integer();
+  return {in_place_if_op_is(op, is_integer ? "compat.integer_scale" : "scale"),
           slots(op, {"x"}),
           {tensor_or(op, {"ScaleTensor"}, "scale"), tensor_or(op, {"BiasTensor"}, "bias"),
            "bias_after_scale"},
@@ -318,6 +335,7 @@ void add_legacy_mappings(PluginBuilder& plugin) {
   add("fill_any_like", full_like);
   add("fill_constant", fill_constant);
   add("matmul", first_matmul, first_matmul);
+  add("relu", relu, relu_grad);
   add("reshape", reshape, reshape_grad);
   add("reshape2", reshape, reshape_grad);
   add("rms_norm", rms_norm, rms_norm);
@@ -342,8 +360,11 @@ void add_pir_mappings(PluginBuilder& plugin) {
   add("einsum", einsum, einsum_grad);
   add("full_int_array", full_int_array);
   add("full_like", full_like);
+  add("relu", relu, relu_grad);
+  add("relu_", relu);
   add("reshape", reshape);
   add("scale", scale);
+  add("scale_", scale);
   // These are ours in all but the prefix.
   for (const char* name : {"cast",
                            "concat",
@@ -359,11 +380,7 @@ void add_pir_mappings(PluginBuilder& plugin) {
                            "matmul",
                            "matmul_grad",
                            "nonzero",
-                           "relu",
-                           "relu_",
-                           "relu_grad",
                            "reshape_grad",
-                           "scale_",
                            "sgd_",
                            "silu",
                            "silu_grad",

@@ -39,11 +39,6 @@
   inputs: {condition: Condition}
   outputs: {out: Out}
 
-- op: relu
-  backward: relu_grad
-  inputs: {x: X}
-  outputs: {out: Out}
-
 - op: sequence_pool
   backward: sequence_pool_grad
   inputs: {x: X}

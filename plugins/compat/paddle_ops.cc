@@ -59,6 +59,26 @@ void integer_scale(Context& ctx, StridedIn<void> x, Scalar scale, Scalar bias,
   ctx.call("scale", {x, whole(scale), whole(bias), bias_after_scale}, out);
 }
 
+// 1 where x is positive and 0 elsewhere, in the dtype of x.
+template <class Context>
+auto step(Context& ctx, StridedIn<void> x) {
+  const auto zero = ctx.template call<void>("full", {Ints(), 0, x.dtype(), ctx.device()});
+  const auto is_positive = ctx.template call<void>("greater_than", {x, zero});
+  return ctx.template call<void>("cast", {is_positive, x.dtype()});
+}
+
+// relu_grad selects where a product would keep the NaN.
+template <class Context>
+void relu_without_nan(Context& ctx, StridedIn<void> x, Out<void> out) {
+  ctx.call("relu_grad", {step(ctx, x), x}, out);
+}
+
+template <class Context>
+void relu_grad_by_product(Context& ctx, StridedIn<void> out, StridedIn<void> out_grad,
+                          Out<void> x_grad) {
+  ctx.call("multiply", {step(ctx, out), out_grad}, x_grad);
+}
+
 template <class Context>
 void mean_in_float32(Context& ctx, StridedIn<void> x, Ints axis, bool keepdim, Out<void> out) {
   require(x.numel() > 0, "no integer is the mean of nothing");
@@ -155,6 +175,14 @@ void int_array_kernels(KernelSet& kernels) { kernels.add(int_array); }
 
 void integer_scale_kernels(KernelSet& kernels) {
   kernels.add(integer_scale<Context>).add(integer_scale<Cuda>);
+}
+
+void relu_without_nan_kernels(KernelSet& kernels) {
+  kernels.add(relu_without_nan<Context>).add(relu_without_nan<Cuda>);
+}
+
+void relu_grad_by_product_kernels(KernelSet& kernels) {
+  kernels.add(relu_grad_by_product<Context>).add(relu_grad_by_product<Cuda>);
 }
 
 void mean_in_float32_kernels(KernelSet& kernels) {

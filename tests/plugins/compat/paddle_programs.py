@@ -444,6 +444,48 @@ def test_each_op_gives_paddle_s_result_or_is_refused(kind, forward, backward):
     assert sum(matches) >= backward
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("kind", [Pir, Legacy])
+@pytest.mark.parametrize(("name", "length"), [("relu", 1), ("max", 1), ("max", 2), ("max", 36)])
+def test_nan_and_infinity_give_paddle_s_values_and_gradients(name, length, kind, dtype):
+    special = np.array([np.nan, np.inf, -np.inf, -1, 0, 2], dtype)
+    x = np.repeat(special, 6).reshape(-1, length)
+    pair = {
+        "relu": [("relu", x), ("relu", {"X": x}, {})],
+        "max": [("max", x, [1], False), ("reduce_max", {"X": x}, {"dim": [1]})],
+    }[name]
+
+    def build(b):
+        y = one_op(b, pair[kind is Legacy])
+        seed = b.variable(np.resize(special[::-1], y.shape))
+        return [y, *paddle.static.gradients([y], b.floats[:1], [seed])]
+
+    interpret, expected = kind().run(build, has_gradients=False)
+    compare(interpret(), expected)
+
+
+def test_silu_s_gradient_is_that_of_swish_where_paddle_s_silu_overflows():
+    x = np.float32([-100, -800, -1e30, np.inf, np.nan] * 3)
+    interpret, _ = Pir().run(lambda b: b.op("silu", x))
+    _, expected = Pir().run(lambda b: b.op("swish", x))
+    compare(interpret(), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "args", "attributes"),
+    [
+        ("relu", np.array([np.nan, -1, 2]), (), {}),
+        ("scale", ints(3, -4), (2.5, 1.5, True), {"scale": 2.5, "bias": 1.5}),
+        ("scale", V, (2.5, 1.5, True), {"scale": 2.5, "bias": 1.5}),
+    ],
+)
+def test_an_in_place_op_writes_paddle_s_result(name, x, args, attributes):
+    _, expected = Pir().run(lambda b: b.op(f"{name}_", x, *args), has_gradients=False)
+    written = x.copy()
+    opdock.ForeignOp("pir", f"pd_op.{name}_", {"x": written}, {"out": 1}, attributes).call()
+    compare([written], expected)
+
+
 @pytest.mark.parametrize("axis", [1, 2])
 def test_layer_norm_s_statistics_are_paddle_s(axis):
     def legacy(b):
