@@ -128,6 +128,22 @@ def test_each_gradient_can_be_asked_for_alone_and_again():
         assert_same(paddle.grad(product, wanted, retain_graph=True), expected)
 
 
+@pytest.mark.parametrize("retain_graph", [True, False])
+def test_a_second_backward_is_an_error_and_no_crash(retain_graph):
+    first, second = ops.split(leaf(X), [1, 3], 1)
+    first.backward(retain_graph=retain_graph)
+    with pytest.raises(Exception, match=r"split: Paddle frees this call|backward twice"):
+        second.backward()
+
+
+def test_saved_tensors_may_be_packed():
+    x = leaf(X)
+    with paddle.autograd.saved_tensors_hooks(lambda tensor: tensor.numpy(), paddle.to_tensor):
+        y = ops.multiply(x, (x * 1).scale_(2.0))
+    y.backward()
+    assert_same(x.grad, 4 * X)
+
+
 def test_a_second_derivative_is_right_or_refused():
     x = leaf(X)
     (first,) = paddle.grad(ops.multiply(ops.multiply(x, x), ops.relu(x)), x, create_graph=True)

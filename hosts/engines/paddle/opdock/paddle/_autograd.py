@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import weakref
+from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -121,9 +123,23 @@ def _attach(plan: BackwardPlan, args: list[Any], outputs: list[Any]) -> list[Any
     So each input has a PyLayer of its own, and these reach the call's through one of Paddle's ops.
     """
     inputs = {i: x for i, x in enumerate(_tensors(args)) if _needs_gradient(x)}
-    found = dict.fromkeys(inputs)  # their gradients, on the way from _Call to _Input
+    found = OrderedDict.fromkeys(inputs)  # their gradients, on the way from _Call to _Input
     link = paddle.add_n([_Input.apply(x, found, i) for i, x in inputs.items()])
-    return _replace_tensors(outputs, items(_Call.apply(link, found, lambda: (plan, args, outputs))))
+    results = items(_Call.apply(link, found, lambda: (plan, args, outputs)))
+    # Tensor.backward frees a PyLayer's context even with retain_graph, and crashes on the next
+    # pass. Hooks run before that, and only the contexts keep `found` alive.
+    alive = weakref.ref(found)  # which a plain dict does not allow
+
+    def refuse_second_pass(gradient: Any) -> None:
+        if alive() is None:
+            raise plan.error(
+                "Paddle frees this call in backward(), even with retain_graph",
+                "add the losses up first, or use paddle.grad with retain_graph",
+            )
+
+    for y in filter(_needs_gradient, results):
+        y.register_hook(refuse_second_pass)
+    return _replace_tensors(outputs, results)
 
 
 def _versions(plan: BackwardPlan, args: list[Any], outputs: list[Any]) -> dict[str, list[int]]:
@@ -172,7 +188,7 @@ class _Call(paddle.autograd.PyLayer):  # type: ignore[misc]
         plan.require_current()
         args, outputs = _replace_tensors(ctx.values, ctx.saved_tensor())
         for name, versions in _versions(plan, args, outputs).items():
-            if versions != ctx.versions[name]:
+            if versions > ctx.versions[name]:  # saved_tensors_hooks may make new tensors
                 raise plan.error(f"its gradient needs {name}, which has been written over since")
         if paddle.is_grad_enabled():  # for a second derivative, which may go through an output
             outputs = _attach(plan, args, outputs)
