@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from pathlib import Path
 from typing import Mapping, NamedTuple
 
 from dev import installer
@@ -96,7 +97,15 @@ def _install(layers: Mapping[str, Requirements]) -> None:
     if specs := [spec for layer in layers.values() for spec in layer.pip]:
         options = ["--quiet", "--no-cache-dir", "--no-deps", "--root-user-action=ignore"]
         run_step([PREFIX / "bin/python", "-m", "pip", "install", *options, *specs], variables())
+        share_openmp(PREFIX)
     _write_stamp({layer: conda + pip for layer, (conda, pip) in layers.items()})
+
+
+def share_openmp(prefix: Path) -> None:
+    """Points Paddle's OpenMP runtime at conda's. With both loaded, the process may hang at exit."""
+    for bundled in prefix.glob("lib/python*/site-packages/paddle/libs/libiomp5.so"):
+        bundled.unlink()
+        bundled.symlink_to(os.path.relpath(prefix / "lib/libiomp5.so", bundled.parent))
 
 
 def _write_stamp(layers: Mapping[str, list[str]]) -> None:
