@@ -211,8 +211,9 @@ core::OpenLibrary Loader::open(const std::string& file, const Report& report) {
   std::optional<core::OpenLibrary> substitute;
   if (now->verdict == Verdict::accepted && now->manifest == report.manifest) {
     substitute = open_as_probed(file, *now, settings.cache, runtime_);
+    if (substitute) substitute->digest = now->sha256;
   }
-  // Later calls get a build of the substitute's own, so that they are attributed to its digest.
+  // Later calls get a build of the substitute's own, so that the table describes what is serving.
   table_.replace_build(file, report, substitute ? make_build(file, now) : Build{});
   ++revision_;
   update({});

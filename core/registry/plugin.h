@@ -21,6 +21,7 @@ struct OpenLibrary {
   // Keeps the code in memory. It is dropped, on any thread, once the last call has ended and the
   // plugin's state and device memory are gone.
   std::shared_ptr<void> handle;
+  std::string digest;  // if these are other bytes than the Plugin was made for
 };
 
 // An op that the plugin defines. An in-place variant shares its original's functions and kernels.
@@ -45,7 +46,9 @@ class Plugin {
 
   const Manifest& manifest() const { return manifest_; }
   const std::string& file() const { return file_; }
-  const std::string& digest() const { return digest_; }
+  const std::string& digest() const {
+    return is_open() && !library_.digest.empty() ? library_.digest : digest_;
+  }
   // No other Plugin of this process has had the same one.
   uint64_t serial() const { return serial_; }
   // Those of the manifest in its order, and then the in-place variants.

@@ -1,4 +1,4 @@
-// A rule, parsed: "... m k, ... k n -> ... m n; sum k". docs/rules.md gives the language.
+// A rule, parsed: "... m k, ... k n -> ... m n; sum k". docs/reference/rules.md gives the language.
 #pragma once
 
 #include <cstdint>

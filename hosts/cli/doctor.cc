@@ -26,9 +26,8 @@ constexpr const char* status_words[] = {"ok",       "absent",   "rejected", "out
 // By OPDOCK_FILE_*.
 constexpr const char* kind_words[] = {"plugin", "directory", "configuration", "cache", "lock"};
 
-bool is_problem(const OpdockFileInfo* file) {
-  return file->status == OPDOCK_STATUS_REJECTED || file->status == OPDOCK_STATUS_OUTDATED ||
-         is_missing_directory(*file);
+bool is_rejected(const OpdockFileInfo& file) {
+  return file.status == OPDOCK_STATUS_REJECTED || file.status == OPDOCK_STATUS_OUTDATED;
 }
 
 // "demo.so (demo 1.0.0)", "/opt/ops (directory, from OPDOCK_PLUGIN_PATH)"
@@ -145,7 +144,10 @@ void doctor(const DoctorOptions& options) {
   const FileList files = runtime.files();
   std::vector<std::string> problems;
   for (const OpdockFileInfo* file : files) {
-    if (is_problem(file)) problems.push_back(text(file->path, ": ", file->cause));
+    // A person reads that a directory is missing, and may know why. A probe has only the status.
+    if (is_rejected(*file) || (options.json && is_missing_directory(*file))) {
+      problems.push_back(text(file->path, ": ", file->cause));
+    }
   }
   if (options.json) {
     print_json(problems, array_json(files, file_json), try_devices(runtime));

@@ -1,4 +1,4 @@
-// The configuration file, which is INI. docs/loading.md lists its keys.
+// The configuration file, which is INI. docs/reference/configuration.md lists its keys.
 #pragma once
 
 #include <string_view>

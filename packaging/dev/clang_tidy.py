@@ -58,16 +58,34 @@ def _sources_in(unit: Path) -> list[Path]:
 
 
 def _write_database(build: Path) -> dict[Path, Path]:
-    """Writes one command for each source, however often it is built, and returns its object."""
-    entries = {
-        Path(entry["file"]): {**entry, "command": _GCC_ONLY_FLAGS.sub("", entry["command"])}
+    """Writes one command for each unit, however often it is built, and returns its object.
+
+    The sources within a unity build get their unit's command too, for clangd.
+    """
+    # The environment's GCC has these paths built in, so the compile commands don't name them.
+    sysroot = next(PREFIX.glob("*/sysroot"))
+    flags = f" --sysroot={sysroot} --gcc-toolchain={PREFIX} -isystem{PREFIX}/include"
+    units = {
+        Path(entry["file"]): entry
         for entry in reversed(json.loads((build / "compile_commands.json").read_text()))
+    }
+    entries = {
+        file: {
+            "directory": entry["directory"],
+            "file": str(file),
+            "command": _GCC_ONLY_FLAGS.sub("", entry["command"]).replace(
+                f" -c {unit}", f" -c {file}"
+            )
+            + flags,
+        }
+        for unit, entry in units.items()
+        for file in (unit, *_sources_in(unit))
     }
     draft = build / f"tidy/{os.getpid()}.json"
     draft.parent.mkdir(exist_ok=True)
     draft.write_text(json.dumps(list(entries.values())))
     draft.replace(build / "tidy/compile_commands.json")
-    return {source: build / entry["output"] for source, entry in entries.items()}
+    return {unit: build / entry["output"] for unit, entry in units.items()}
 
 
 def _check_unit(tree: BuildTree, unit: Path, object_file: Path) -> bool:
@@ -77,15 +95,7 @@ def _check_unit(tree: BuildTree, unit: Path, object_file: Path) -> bool:
     if stamp.exists() and stamp.read_text() == times:
         return True
 
-    # The environment's GCC has these paths built in, so the compile commands don't name them.
-    sysroot = next(PREFIX.glob("*/sysroot"))
-    flags = [f"--sysroot={sysroot}", f"--gcc-toolchain={PREFIX}", f"-isystem{PREFIX}/include"]
-    options = [
-        "--quiet",
-        f"--config-file={ROOT}/.clang-tidy",
-        f"-p={tree.directory}/tidy",
-        *(f"--extra-arg={flag}" for flag in flags),
-    ]
+    options = ["--quiet", f"--config-file={ROOT}/.clang-tidy", f"-p={tree.directory}/tidy"]
     result = subprocess.run(
         ["clang-tidy", *options, unit],
         cwd=ROOT,

@@ -65,6 +65,8 @@ def page() -> str:
     ops = json.loads(subprocess.check_output(["opdock", "list", "--json"]))
     backward_of = {op["name"]: op["backward"] for op in ops}
     forward = [op for op in ops if op["name"] not in backward_of.values()]
+    # Those of compat are only what its mappings lead to, and change with them.
+    forward = [op for op in forward if op["plugin"] != "compat"]
     forward.sort(key=lambda op: (op["plugin"] != "standard", op["plugin"]))
     parts = [_INTRODUCTION]
     for plugin, its_ops in itertools.groupby(forward, lambda op: op["plugin"]):

@@ -136,7 +136,7 @@ TEST(Registration, RefusesANewerAbiAndUnknownFields) {
       });
     });
   };
-  EXPECT_THAT(declare(99, 0), HasSubstr("needs ABI version 99, but this opdock has version 1"));
+  EXPECT_THAT(declare(99, 0), HasSubstr("needs ABI version 99, but this opdock has version 2"));
   EXPECT_THAT(declare(1, 5), HasSubstr("sets fields that this version of opdock lacks"));
   EXPECT_EQ(declare(1, 0), "no error");
 }

@@ -1,4 +1,4 @@
-"""The manual's code is tested, as docs/contributing.md describes, and its links lead somewhere."""
+"""The manual's code is tested, as docs/internals/contributing.md says, and its links are whole."""
 
 import re
 import shlex

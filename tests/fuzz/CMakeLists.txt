@@ -4,8 +4,8 @@ find_package(miniz CONFIG REQUIRED)
 set(formats json.cc npy.cc npy_header.cc npz.cc safetensors.cc)
 list(TRANSFORM formats PREPEND "${PROJECT_SOURCE_DIR}/hosts/command/runtime/")
 add_library(fuzz_targets STATIC
-  archive_targets.cc equation_target.cc lock_target.cc manifest_target.cc npy_target.cc properties_target.cc
-  schema_targets.cc ${formats})
+  archive_targets.cc equation_target.cc lock_target.cc machine_target.cc manifest_target.cc
+  npy_target.cc properties_target.cc schema_targets.cc ${formats})
 target_link_libraries(fuzz_targets PUBLIC opdock_loader opdock_einsum opdock::opdock
   PRIVATE opdock_json miniz::miniz)
 target_compile_options(fuzz_targets PRIVATE $<$<CONFIG:Release>:-O0>)

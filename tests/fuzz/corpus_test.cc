@@ -25,6 +25,7 @@ void replay(void (*target)(std::string_view), const char* folder) {
 
 TEST(Corpus, EquationsAreAcceptedOrRefusedAsNamed) { replay(equation, "equation"); }
 TEST(Corpus, LocksAreAcceptedOrRefusedAsNamed) { replay(lock, "lock"); }
+TEST(Corpus, MachinesAreAcceptedOrRefusedAsNamed) { replay(machine, "machine"); }
 TEST(Corpus, ManifestsAreAcceptedOrRefusedAsNamed) { replay(manifest, "manifest"); }
 TEST(Corpus, NpyFilesAreAcceptedOrRefusedAsNamed) { replay(npy, "npy"); }
 TEST(Corpus, NpzFilesAreAcceptedOrRefusedAsNamed) { replay(npz, "npz"); }

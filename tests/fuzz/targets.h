@@ -11,6 +11,7 @@ namespace opdock::fuzz {
 
 void equation(std::string_view input);
 void lock(std::string_view input);
+void machine(std::string_view input);
 void manifest(std::string_view input);
 void npy(std::string_view input);
 void npz(std::string_view input);

@@ -18,7 +18,7 @@ BROKEN_BUILDS = {
         {"DECLARE": "int _ZN4acme4gemmEif(void)", "VALUE": "_ZN4acme4gemmEif()"},
         "undefined symbol acme::gemm(int, float)",
     ),
-    "newer_abi": ({"ABI": 99}, "ABI version 99, but this opdock has version 1"),
+    "newer_abi": ({"ABI": 99}, "ABI version 99, but this opdock has version 2"),
     "aborts": ({"AT_LOAD": 'puts("last words"); abort()'}, "SIGABRT"),
     "segfaults": ({"AT_LOAD": "*(volatile int*)8 = 1"}, "SIGSEGV"),
     "exits": ({"AT_LOAD": "exit(0)"}, "exited with status 0 while it was being loaded"),

@@ -48,7 +48,10 @@ def test_a_file_that_stands_in_for_a_lost_build_is_named_as_itself(host, put, pl
     op = runtime.ops.good.value
     shutil.rmtree(cache)
     digest = sha256(put(plugins / "good.so", value=2))
-    assert runtime.value(op) == runtime.value(op) == 2
+    with runtime.profile() as profile:
+        assert runtime.value(op) == runtime.value(op) == 2
+    profile.save_trace(plugins / "trace.json")
+    assert (plugins / "trace.json").read_text().count(digest) == 2
     assert op.plugin_digest == runtime.files()[0].digest == digest
 
 

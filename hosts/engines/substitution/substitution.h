@@ -3,7 +3,7 @@
 //   1. A call finds its Route in a table of its thread, or maps the op to make one.
 //   2. The route's kind of call finds its Decision, or a trial makes one.
 //   3. The kernel runs, or the call is left to the engine, and a Tally counts it.
-// docs/substitution.md describes it for users.
+// docs/guide/speed-up-a-model.md describes it for users.
 #pragma once
 
 #include <functional>

@@ -35,7 +35,7 @@ extern "C" {
 #endif
 
 /* Rises by one with each release that adds to this file. A host serves all earlier versions. */
-#define OPDOCK_ABI_VERSION 1
+#define OPDOCK_ABI_VERSION 2
 
 #define OPDOCK_MAX_RANK 32
 #define OPDOCK_MAX_LIST_SIZE 4096  /* tensors in a list */

@@ -26,7 +26,8 @@ struct Shard {
   Span<const int64_t> offset;
 };
 
-// A kernel's first parameter. Its type names the device that the kernel runs on.
+// A kernel's first parameter. Its type names the device that the kernel runs on: see Context below,
+// and cuda::Context.
 template <int32_t DeviceType>
 class DeviceContext {
  public:
@@ -35,6 +36,7 @@ class DeviceContext {
   explicit DeviceContext(OpdockContext* raw) : raw_(raw), host_(raw->host) {}
 
   Device device() const { return raw_->device; }
+  // The stream to queue work on, for a device that has streams.
   void* stream() const { return raw_->stream; }
   OpdockContext* raw() const { return raw_; }
 
@@ -65,9 +67,11 @@ class DeviceContext {
 
   // Worker indices are less than this.
   int thread_count() const { return host_->thread_count(raw_); }
+  // Whether this thread is inside a parallel_for.
   bool in_parallel() const { return host_->in_parallel(raw_) != 0; }
 
-  // Of the input or output with that name in the schema. Nothing unless the call is sharded.
+  // In a sharded call: where this rank's part of the named input or output lies in the whole. In
+  // any other call it is nothing.
   std::optional<Shard> shard(const char* name, size_t item = 0) const {
     OpdockShard found{};
     if (host_->get_shard(raw_, name, item, &found) == 0) return std::nullopt;
@@ -75,6 +79,7 @@ class DeviceContext {
                  {found.offset.data, found.offset.size}};
   }
 
+  // Writes the parts, joined as by text(), to the host's log.
   template <class... Parts>
   void log(LogLevel level, const Parts&... parts) const {
     host_->log(raw_, static_cast<int32_t>(level), text(parts...).c_str());
@@ -93,7 +98,8 @@ class DeviceContext {
     return static_cast<T*>(memory);
   }
 
-  // For selected rows, shape[0] is the number of rows to store.
+  // Allocates an output whose size the kernel has found. For selected rows, shape[0] is the number
+  // of rows to store.
   template <class Output>
   Output allocate(Pending<Output> output, Span<const int64_t> shape) const {
     check(host_->allocate_output(raw_, output.raw(), {shape.data(), shape.size()}));
@@ -213,6 +219,7 @@ class DeviceContext {
   const OpdockHost* host_;
 };
 
+// The first parameter of a kernel that runs on the CPU.
 using Context = DeviceContext<OPDOCK_DEVICE_CPU>;
 
 }  // namespace opdock

@@ -6,8 +6,8 @@
 //   }
 //
 //   void negate(opdock::cuda::Context& ctx, opdock::In<float> x, opdock::Out<float> out) {
-//     ctx.launch(negate_kernel, opdock::cuda::grid_for(x.numel()), x.data(), out.data(),
-//     x.numel());
+//     const int64_t count = x.numel();
+//     ctx.launch(negate_kernel, opdock::cuda::grid_for(count), x.data(), out.data(), count);
 //   }
 #pragma once
 
@@ -146,6 +146,7 @@ class Context : public DeviceContext<OPDOCK_DEVICE_CUDA> {
   }
 
 #ifdef __CUDACC__
+  // Queues a __global__ function on stream(), and throws if that fails.
   template <class... Params, class... Args>
   void launch(void (*kernel)(Params...), const Grid& grid, Args&&... args) const {
     cuda::launch(stream(), kernel, grid, std::forward<Args>(args)...);
@@ -175,12 +176,13 @@ class Steps {
 };
 
 #ifdef __CUDACC__
-// This thread's share of [0, count), in a grid of any size along x.
+// In device code: this thread's share of [0, count), in a grid of any size along x.
 __device__ inline Steps grid_stride(int64_t count) {
   return {int64_t{blockIdx.x} * blockDim.x + threadIdx.x, int64_t{gridDim.x} * blockDim.x, count};
 }
 
-// This block's share of [0, count), for kernels that give each row or tile to a block.
+// In device code: this block's share of [0, count), for kernels that give each row or tile to a
+// block.
 __device__ inline Steps block_stride(int64_t count) { return {blockIdx.x, gridDim.x, count}; }
 #endif
 

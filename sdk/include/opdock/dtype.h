@@ -15,6 +15,7 @@ namespace opdock {
 using Complex64 = std::complex<float>;
 using Complex128 = std::complex<double>;
 
+// Whether T is a complex type, and whether it is a 16-bit float.
 template <class T>
 constexpr bool is_complex = std::is_same_v<T, Complex64> || std::is_same_v<T, Complex128>;
 template <class T>
@@ -24,12 +25,13 @@ constexpr bool is_half = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat1
 template <class T>
 using Wide = std::conditional_t<is_half<T>, float, T>;
 
-// A default-made DType is "none".
+// An element type as a value. A default-made DType is "none".
 struct DType : OpdockDType {
   constexpr DType() : OpdockDType{} {}
   constexpr DType(OpdockDType raw) : OpdockDType(raw) {}
 
   constexpr explicit operator bool() const { return bits != 0; }
+  // Of one element, in bytes.
   constexpr size_t size() const { return bits / 8U; }
   constexpr bool is_bool() const { return code == OPDOCK_TYPE_BOOL; }
   constexpr bool is_integer() const { return bits != 0 && code <= OPDOCK_TYPE_UINT; }
@@ -44,7 +46,7 @@ struct DType : OpdockDType {
   friend constexpr bool operator!=(DType a, DType b) { return !(a == b); }
 };
 
-// The dtype of void is none.
+// The dtype of a C++ type. That of void is none.
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::is_void_v<T>) {
@@ -82,6 +84,7 @@ struct Types {
   }
 };
 
+// The usual sets, for OpBuilder::kernels.
 using IntegerTypes =
     Types<int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t>;
 using FloatTypes = Types<Float16, BFloat16, float, double>;
@@ -89,11 +92,12 @@ using ComplexTypes = Types<Complex64, Complex128>;
 using NumericTypes = decltype(IntegerTypes{} + FloatTypes{} + ComplexTypes{});
 using AllTypes = decltype(Types<bool>{} + NumericTypes{});
 
+// Whether the dtype is one of AllTypes.
 inline bool is_known(DType dtype) {
   return AllTypes::visit(dtype, [](auto /*type*/) {});
 }
 
-// NumPy's names: "float32", "bool".
+// Writes a dtype under NumPy's name: "float32", "bool".
 inline void append_text(std::string& out, DType dtype) {
   const char* const families[] = {"int", "uint", "float", "", "bfloat", "complex", "bool"};
   if (!is_known(dtype)) {

@@ -15,6 +15,7 @@
 
 namespace opdock {
 
+// abi.h says what each means.
 enum class ErrorCode : int32_t {
   invalid_argument = OPDOCK_ERROR_INVALID_ARGUMENT,
   not_found = OPDOCK_ERROR_NOT_FOUND,
@@ -77,7 +78,8 @@ std::string text(const Parts&... parts) {
   return out;
 }
 
-// The host puts the op's name before the message.
+// Throws an Error whose message is the parts, joined as by text(). The host puts the op's name
+// before the message.
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorCode code, const Parts&... parts) {
   throw Error(code, text(parts...));

@@ -11,6 +11,7 @@
 
 namespace opdock {
 
+// Collects the kernels of one `func` of the YAML.
 class KernelSet {
  public:
   // What the YAML says of one `func` of an op.

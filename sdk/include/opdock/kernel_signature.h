@@ -112,7 +112,7 @@ inline ArgumentSource constant(Attribute value) {
   return source;
 }
 
-// Each list is in the order of the op's schema, and may end early:
+// A call of the op `name`. Each list is in the order of that op's schema, and may end early:
 //   {"split", {"X"}, {"sections", constant(0)}, {"Out"}}
 struct KernelSignature {
   std::string name;

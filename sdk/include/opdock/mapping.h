@@ -15,6 +15,7 @@
 
 namespace opdock {
 
+// Reads an op of the other system, and returns the call of opdock's that it stands for.
 using MappingFunction = KernelSignature (*)(const ArgumentMappingContext& context);
 
 namespace detail {

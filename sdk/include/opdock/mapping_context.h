@@ -12,8 +12,8 @@
 
 namespace opdock {
 
-// Each size is a number, OPDOCK_DIM_UNKNOWN or a symbol of the host's. Nothing if even the rank is
-// unknown.
+// A shape, or nothing if even the rank is unknown. Each size is a number, OPDOCK_DIM_UNKNOWN or a
+// symbol of the host's.
 using Dims = std::optional<std::vector<int64_t>>;
 
 // A variable of an engine's: a description at compile time, and a tensor at run time. An engine

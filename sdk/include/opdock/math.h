@@ -1,4 +1,5 @@
-// Functions that a compiler can vectorise, for formulas and for kernels written by hand.
+// Functions that a compiler can vectorise, for formulas and for kernels written by hand. Under
+// nvcc they work in device code too.
 //
 // Each takes a float, a double, a 16-bit float (which gives a float) or an argument of a formula.
 // NaN, infinities, signed zeros and subnormal numbers come out as from <cmath>. The greatest
@@ -93,7 +94,8 @@ OPDOCK_MATH_FUNCTION(abs, detail::magnitude(x), select(x > 0, V(1), select(x < 0
 
 #undef OPDOCK_MATH_FUNCTION
 
-// These give NaN if either is NaN. At a tie each has half of the gradient, as in PyTorch and JAX.
+// The larger of two, or NaN if either is NaN. At a tie each has half of the gradient, as in PyTorch
+// and JAX.
 template <class A, class B>
 OPDOCK_INLINE detail::Common<A, B> max(const A& first, const B& second) {
   using Result = detail::Common<A, B>;
@@ -111,6 +113,7 @@ OPDOCK_INLINE detail::Common<A, B> max(const A& first, const B& second) {
   }
 }
 
+// The smaller of two. NaN and ties are as for max.
 template <class A, class B>
 OPDOCK_INLINE detail::Common<A, B> min(const A& first, const B& second) {
   using Result = detail::Common<A, B>;
@@ -121,7 +124,8 @@ OPDOCK_INLINE detail::Common<A, B> min(const A& first, const B& second) {
   }
 }
 
-// It gives NaN if any is NaN. At a bound x has the whole gradient, as in PyTorch.
+// Keeps x within the bounds, or gives NaN if any argument is NaN. At a bound x has the whole
+// gradient, as in PyTorch.
 template <class T, class A, class B>
 OPDOCK_INLINE auto clamp(const T& x, const A& lowest, const B& highest) {
   using Result = detail::Common<T, detail::Common<A, B>>;

@@ -18,6 +18,7 @@
 
 namespace opdock {
 
+// The result of comparing sizes that may not be known yet.
 enum class Truth : int32_t { no = OPDOCK_NO, yes = OPDOCK_YES, unknown = OPDOCK_UNKNOWN };
 
 // A size: a number, unknown, or a symbol of the host's.
@@ -28,6 +29,7 @@ class Dim {
   Dim(int64_t raw, OpdockInferContext* context) : raw_(raw), context_(context) {}
 
   bool is_number() const { return raw_ >= 0; }
+  // If the size is not a number yet, this ends the function quietly.
   int64_t number() const {
     if (!is_number()) fail(ErrorCode::undecided, "a size is not known yet");
     return raw_;
@@ -88,7 +90,7 @@ class Dim {
   OpdockInferContext* context_ = nullptr;
 };
 
-// An input. In a message it reads as its shape: "[?, 6]".
+// An input without its data. In a message it reads as its shape: "[?, 6]".
 class Meta {
  public:
   Meta(OpdockMetaTensor* raw, OpdockInferContext* context) : raw_(raw), context_(context) {}
@@ -230,6 +232,7 @@ class ShardWriter {
 
   OpdockInferContext* raw() const { return raw_; }
 
+  // Gives an attribute another value in this rank's call.
   void set(const char* attribute, const Value& value) const {
     detail::check(raw_->host, raw_->host->set_attribute(raw_, attribute, &value));
   }

@@ -43,12 +43,12 @@ struct IfContext : std::enable_if<is_context<T>> {
 // What a kernel's signature does not say: KernelOptions().priority(10).label("avx2").
 class KernelOptions {
  public:
-  // Among the kernels that fit a call the highest wins. The reference kernels have 0, and those of
-  // the cpu plugin 10.
+  // Among the kernels that fit a call, the one with the highest priority runs. The reference
+  // kernels have 0, and those of the cpu plugin 10.
   KernelOptions priority(int value) const { return with(&KernelOptions::priority_, value); }
   // Tensors that have another layout are converted to this one, and outputs are converted back.
   KernelOptions layout(Layout value) const { return with(&KernelOptions::layout_, value); }
-  // A word that tells the kernel from its fellows in lists and profiles.
+  // A word that tells this kernel from the op's other kernels, in lists and profiles.
   KernelOptions label(const char* value) const { return with(&KernelOptions::label_, value); }
   // The arguments that the kernel takes, if it wants fewer or another order: "x, axis".
   KernelOptions args(const char* value) const { return with(&KernelOptions::args_, value); }
@@ -117,9 +117,11 @@ class OpBuilder {
     return *this;
   }
 
+  // The description that `opdock show` and Python's help() print.
   OpBuilder& doc(const char* text) { return set("doc", text); }
-  // Shapes and sharding: "... c, c -> ... c".
+  // How the outputs' shapes and sharding follow from the inputs': "... c, c -> ... c".
   OpBuilder& rule(const char* rule) { return set("rule", rule); }
+  // The name of the op that computes the gradients.
   OpBuilder& backward(const char* op) { return set("backward", op); }
   // The tensors that may be absent: "scale, bias".
   OpBuilder& optional(const char* names) { return set("optional", names); }
@@ -135,7 +137,7 @@ class OpBuilder {
   OpBuilder& promote(const char* names) {
     return set("data_type", names).set("support_trans_dtype", names);
   }
-  // No engine may merge or drop calls.
+  // Says that a call has side effects, so no engine may merge or drop calls.
   OpBuilder& effectful() { return set("effectful", "true"); }
   // Groups of inputs in which the op is linear, so that a partial sum may pass through it: "x, y"
   // for a sum, "x; y" for a product.
@@ -172,6 +174,8 @@ class OpBuilder {
   // void(Context&, the op's arguments..., its outputs...). Write a lambda with a leading +.
   template <class KernelContext = detail::NotDeduced, class... Params,
             class = typename detail::IfContext<KernelContext>::type>
+  // Adds a kernel, which is void(Context&, the op's arguments..., its outputs...). Write a lambda
+  // with a leading +.
   OpBuilder& kernel(void (*function)(KernelContext&, Params...),
                     const KernelOptions& options = {}) {
     using Adapter = detail::Adapter<KernelContext&, Params...>;
@@ -229,6 +233,7 @@ class OpBuilder {
   int32_t op_;
 };
 
+// What the block after OPDOCK_PLUGIN registers the plugin's ops with.
 class PluginBuilder {
  public:
   PluginBuilder(const OpdockHost* host, OpdockRegistrar* registrar)
@@ -253,13 +258,14 @@ class PluginBuilder {
     return {host_, registrar_, host_->extend_op(registrar_, name)};
   }
 
-  // For the headers that wrap the tables of ext/.
+  // The table of an extension in ext/. Throws if the host lacks it.
   template <class Table>
   const Table& extension(const char* name) const {
     const void* table = host_->find_extension(name);
     if (table == nullptr) fail(ErrorCode::unimplemented, "this host lacks the extension ", name);
     return *static_cast<const Table*>(table);
   }
+  // For calling the functions of abi.h directly.
   const OpdockHost* host() const { return host_; }
   OpdockRegistrar* registrar() const { return registrar_; }
 

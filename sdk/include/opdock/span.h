@@ -16,7 +16,8 @@ class Span {
 
  public:
   constexpr Span() = default;
-  // A template, so that the shape {0, 3} is not taken for a null pointer and a size.
+  // Over `size` values. It is a template so that the shape {0, 3} is not taken for a null pointer
+  // and a size.
   template <class U, class = IfArrayOfT<U>>
   constexpr Span(U* data, size_t size) : data_(data), size_(size) {}
   // For arguments only: the list is gone at the end of the statement.

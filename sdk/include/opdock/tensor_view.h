@@ -9,7 +9,8 @@
 
 namespace opdock {
 
-// A default-made Device is "wherever the inputs are".
+// A type of device and an index. As an attribute, a default-made Device means "wherever the inputs
+// are".
 struct Device : OpdockDevice {
   constexpr Device() : OpdockDevice{} {}
   constexpr Device(OpdockDevice raw) : OpdockDevice(raw) {}
@@ -26,7 +27,7 @@ struct Device : OpdockDevice {
   friend constexpr bool operator!=(Device a, Device b) { return !(a == b); }
 };
 
-// "cpu", "cuda", "cuda:1", "device12".
+// Writes a device as "cpu", "cuda", "cuda:1" or "device12".
 inline void append_text(std::string& out, Device device) {
   if (device.type == OPDOCK_DEVICE_CUDA) {
     out += "cuda";
@@ -36,15 +37,19 @@ inline void append_text(std::string& out, Device device) {
   if (device.index != 0) out += text(':', device.index);
 }
 
+// "Selected rows" stores some rows of a tensor whose other rows are zero, as a sparse gradient
+// does.
 enum class Kind : int32_t { dense = OPDOCK_KIND_DENSE, selected_rows = OPDOCK_KIND_SELECTED_ROWS };
 
+// Which axis holds an image's channels: axis 1 for nchw, and the last for nhwc.
 enum class Layout : int32_t {
   none = OPDOCK_LAYOUT_NONE,
   nchw = OPDOCK_LAYOUT_NCHW,
   nhwc = OPDOCK_LAYOUT_NHWC,
 };
 
-// An axis from 0 up: normalize_axis(-1, 3) is 2. One that is out of range is an error.
+// Makes a negative axis count from the end: normalize_axis(-1, 3) is 2. Throws if the axis is out
+// of range.
 inline int normalize_axis(int64_t axis, int rank) {
   require(axis >= -rank && axis < rank, "axis ", axis, " is out of range for rank ", rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
@@ -57,11 +62,13 @@ class TensorView {
 
   int rank() const { return raw_->rank; }
   Span<const int64_t> shape() const { return {raw_->shape, static_cast<size_t>(raw_->rank)}; }
+  // In elements.
   Span<const int64_t> strides() const { return {raw_->strides, static_cast<size_t>(raw_->rank)}; }
   // A negative axis counts from the end.
   int64_t dim(int64_t axis) const { return raw_->shape[normalize_axis(axis, rank())]; }
   int64_t stride(int64_t axis) const { return raw_->strides[normalize_axis(axis, rank())]; }
 
+  // The number of elements.
   int64_t numel() const {
     int64_t count = 1;
     for (const int64_t size : shape()) count *= size;
@@ -85,6 +92,8 @@ class TensorView {
   // Whether the host has promised that the elements never change.
   bool is_constant() const { return (raw_->flags & OPDOCK_TENSOR_CONSTANT) != 0; }
 
+  // LoD ("levels of detail") cuts the rows into sequences: the offsets {0, 2, 5} make sequences of
+  // two and three rows. A tensor that is not ragged has no levels.
   size_t lod_levels() const { return raw_->lod_levels; }
   // The offsets of one level, coarsest first. A negative level counts from the finest.
   Span<const int64_t> lod(int level) const {
@@ -95,7 +104,7 @@ class TensorView {
     return {offsets.data, offsets.size};
   }
 
-  // Of selected rows: which rows are stored, and how many the whole tensor has.
+  // For selected rows: the number of each stored row, and how many rows the whole tensor has.
   Span<const int64_t> rows() const {
     return {raw_->rows, kind() == Kind::selected_rows ? static_cast<size_t>(dim(0)) : 0};
   }
@@ -168,6 +177,7 @@ class TensorOf : public TensorView {
     return data_[offset];
   }
 
+  // For a RowsOut: where the kernel writes the number of each stored row.
   int64_t* mutable_rows() const {
     static_assert(TensorKind == Kind::selected_rows && !std::is_const_v<T>, "needs a RowsOut");
     return raw_->rows;
@@ -188,13 +198,15 @@ class TensorOf : public TensorView {
   int64_t numel_;
 };
 
-// Row-major with no gaps. The host copies whatever is not, and expands what the rule broadcasts.
+// An input and an output, row-major with no gaps. The host copies a tensor that has other strides,
+// and expands one that the rule broadcasts.
 template <class T>
 using In = TensorOf<const T>;
 template <class T>
 using Out = TensorOf<T>;
 
-// With any strides. What the rule broadcasts comes in the broadcast shape, with strides of zero.
+// An input and an output with any strides. A tensor that the rule broadcasts comes in the broadcast
+// shape, with strides of zero.
 template <class T>
 using StridedIn = TensorOf<const T, OPDOCK_PARAM_STRIDED>;
 template <class T>

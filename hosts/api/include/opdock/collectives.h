@@ -22,6 +22,7 @@ class ReplicaGrouping {
     check(opdock_grouping_describe(raw(), &group_size_, &stride_));
   }
 
+  // Groups of `group_size` ranks that are `stride` apart, out of `replicas` ranks.
   static ReplicaGrouping by_stride(int32_t replicas, int64_t stride, int64_t group_size) {
     std::vector<int64_t> assignment(replicas > 0 ? replicas : 0);
     check(opdock_grouping_by_stride(replicas, stride, group_size, assignment.data()));
@@ -71,6 +72,7 @@ class World {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  // ReplicaGrouping::by_stride for this world's ranks.
   ReplicaGrouping grouping(int64_t stride, int64_t group_size) const {
     return ReplicaGrouping::by_stride(size_, stride, group_size);
   }

@@ -15,10 +15,10 @@
 
 namespace opdock {
 
-// Copies share the mesh. Its runtime must outlive all use of it.
+// Ranks arranged in a grid. Copies share the mesh, and its runtime must outlive all use of it.
 class Mesh {
  public:
-  // Of the whole world in order, unless `ranks` are given.
+  // It holds `ranks` in row-major order, or else all ranks of the world.
   Mesh(const Runtime& runtime, Span<const int64_t> shape, Span<const int64_t> ranks = {}) {
     OpdockMesh* mesh = nullptr;
     check(opdock_mesh_create(runtime.raw(), {shape.data(), shape.size()},
@@ -33,7 +33,7 @@ class Mesh {
 
   Span<const int64_t> shape() const { return span_of(opdock_mesh_shape(raw())); }
   Span<const int64_t> ranks() const { return span_of(opdock_mesh_ranks(raw())); }
-  // Of this process among the ranks.
+  // This process's index in ranks().
   int64_t position() const { return opdock_mesh_position(raw()); }
 
   // While it is strict, a call that would have to gather a tensor fails.
@@ -48,6 +48,7 @@ class Mesh {
   std::shared_ptr<OpdockMesh> raw_;
 };
 
+// The reduction that has yet to be applied to the ranks' values along a mesh dim.
 enum class Partial : int32_t {
   none = OPDOCK_PARTIAL_NONE,
   sum = OPDOCK_PARTIAL_SUM,
@@ -82,8 +83,9 @@ inline OpdockSharding sharding_of(const TensorView& tensor, const Mesh& mesh,
 
 }  // namespace detail
 
-// Its shape is the whole's. `dims_mapping` has a mesh dim or -1 for each axis, and `partial` has an
-// entry for each mesh dim, or none.
+// A tensor whose parts lie on the ranks of a mesh. Its shape is that of the whole. `dims_mapping`
+// has, for each axis, the mesh dim over which the axis is sharded, or -1. `partial` has an entry
+// for each mesh dim, or is empty.
 class DistTensor : public Tensor {
  public:
   // Throws unless it is distributed, as the results of a call with a DistTensor are.
@@ -127,7 +129,8 @@ class DistTensor : public Tensor {
     return adopt(part);
   }
 
-  // All ranks of the mesh must call these two. Their results may share this tensor's memory.
+  // full() gathers the whole tensor, and reshard() changes the sharding. All ranks of the mesh must
+  // call them. Their results may share this tensor's memory.
   Tensor full(void* stream = nullptr) const {
     const OpdockCallOptions options{sizeof options, stream, nullptr, nullptr, 0};
     const OpdockTensor* whole = nullptr;

@@ -42,11 +42,11 @@ class Runtime {
     return *runtime;
   }
 
-  // A plugin file, or a directory of them.
+  // Loads a plugin file, or a directory of them.
   void load(const std::string& path) { check(opdock_runtime_load(raw(), path.c_str())); }
-  // A plugin that is linked into the program.
+  // Loads a plugin that is linked into the program.
   void load(OpdockPluginEntry entry) { check(opdock_runtime_load_entry(raw(), entry)); }
-  // A plugin file, by its path or its plugin's name. It stays out of use until it is loaded again.
+  // Takes a plugin file out of use until it is loaded again. Give its path or its plugin's name.
   void unload(const std::string& path_or_name) {
     check(opdock_runtime_unload(raw(), path_or_name.c_str()));
   }
@@ -63,7 +63,7 @@ class Runtime {
     return FileList(list);
   }
 
-  // By full name: "add", "demo.scale_rows".
+  // Finds an op by its full name: "add", "demo.scale_rows".
   Op op(const std::string& name) const {
     const OpdockOp* op = nullptr;
     check(opdock_runtime_find(raw(), name.c_str(), &op));
@@ -87,14 +87,14 @@ class Runtime {
     return result;
   }
 
-  // Uninitialised and row-major.
+  // Allocates an uninitialised, row-major tensor.
   Tensor empty(Span<const int64_t> shape, DType dtype, Device device = Device::cpu()) const {
     const OpdockTensor* tensor = nullptr;
     check(opdock_tensor_empty(raw(), {shape.data(), shape.size()}, dtype, device, &tensor));
     return Tensor::adopt(tensor);
   }
 
-  // Between tensors of one shape, with any strides, dtypes and devices.
+  // Copies between tensors of one shape, with any strides, dtypes and devices.
   void copy(const TensorView& to, const TensorView& from, void* stream = nullptr) const {
     check(opdock_tensor_copy(raw(), to.raw(), from.raw(), stream));
   }

@@ -77,7 +77,7 @@ class Op {
 
   explicit Op(const OpdockOp* raw) : raw_(raw), output_count_(describe()->output_count) {}
 
-  // Allocates all outputs: add({x, y}).tensor().
+  // Calls the op, and allocates all outputs: add({x, y}).tensor().
   Outputs operator()(Span<const Value> args) const {
     Outputs outputs(output_count_);
     call(args, outputs.values());
@@ -97,7 +97,7 @@ class Op {
                          stream != nullptr ? &options : nullptr));
   }
 
-  // For running call_into(args, outputs) many times.
+  // Prepares call_into(args, outputs), to run it many times.
   PreparedCall prepare(Span<const Value> args, Span<const Value> outputs,
                        void* stream = nullptr) const {
     const OpdockCallOptions options{sizeof options, stream, nullptr, nullptr, 0};
@@ -107,6 +107,7 @@ class Op {
     return PreparedCall(call);
   }
 
+  // The op's schema, kernels and properties: see OpdockOpInfo.
   Info describe() const {
     const OpdockOpInfo* info = nullptr;
     check(opdock_op_describe(raw_, &info));

@@ -47,7 +47,8 @@ class Tensor : public TensorView {
 
   explicit operator bool() const { return raw_ != nullptr; }
 
-  // T must be the dtype's, or void; and const if the tensor is read-only.
+  // The first element. T must be the dtype's type or void, and must be const if the tensor is
+  // read-only.
   template <class T>
   T* data() const {
     using Element = std::remove_const_t<T>;
@@ -134,6 +135,7 @@ class Tensor : public TensorView {
   }
 };
 
+// For from_blob.
 struct BlobOptions {
   std::vector<int64_t> strides;  // in elements; row-major if empty
   Device device = Device::cpu();

@@ -1,6 +1,5 @@
 // The attributes of a node in an engine's graph, and what they mean as an op's arguments. Saved
-// models hold them, so the format may grow but never change. docs/onnx-runtime.md defines it, and
-// opdock/_node.py writes it.
+// models hold them, so the format may grow but never change. docs/reference/formats.md defines it.
 #pragma once
 
 #include <opdock/c_api.h>

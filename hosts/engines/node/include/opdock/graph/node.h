@@ -121,6 +121,7 @@ class Node {
   std::vector<Overwrite> overwrites_;
 };
 
+// Finds an op by its full name, or throws.
 Op find_op(OpdockRuntime* runtime, const std::string& name);
 
 // The shape and dtype that were inferred for a slot. Throws if the call does not produce it.
