@@ -57,7 +57,8 @@ OpdockValue ForeignArguments::input(const Argument& arg, const OpdockArgumentSou
   const std::span<OpdockVariable*> variables = foreign_.inputs(source, arena_);
   if (variables.empty() || (variables.size() == 1 && variables[0] == nullptr)) return {};
   if (arg.type->is_list) return list(variables, is_call_);
-  require(variables.size() == 1, "it has ", variables.size(), " variables, but must have one");
+  require(variables.size() == 1, "it has ", variables.size(),
+          " variables, but must have one; a mapping picks one as in {\"input\", 0}");
   return tensor(variables[0], is_call_);
 }
 

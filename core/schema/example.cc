@@ -28,9 +28,7 @@ void read_list(Scanner& scanner, std::string_view brackets, const ReadItem& read
   }
 }
 
-Scalar read_number(Scanner& scanner) {
-  return Scalar(Expression::parse(scanner, {}).evaluate({}));
-}
+Scalar read_number(Scanner& scanner) { return Scalar(Expression::parse(scanner, {}).evaluate({})); }
 
 int64_t read_size(Scanner& scanner) {
   const std::string_view start = scanner.rest();

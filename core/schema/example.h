@@ -1,4 +1,5 @@
-// The properties from which a tester makes an op's inputs. docs/reference/checks.md gives the language.
+// The properties from which a tester makes an op's inputs. docs/reference/checks.md gives the
+// language.
 //   example   x=float32[2, 3], axis=1
 //   range     x: 0.1 to 10, mode: "sum" or "mean"
 #pragma once

@@ -96,7 +96,8 @@ void check_shapes_are_defined(const OpDefinition& op) {
     const Factor& factor = op.rule->factors[term.factor];
     require(factor.is_in_input || factor.is_found, "the rule has ", factor.name,
             " in an output but in no input; write ?", factor.name,
-            " if the kernel finds it, or add an infer function");
+            " if the kernel finds it, or add an infer function, and write _ for each size that it "
+            "sets");
   };
   for (const Slot& slot : op.rule->outputs) {
     for (const Operand& operand : slot.operands) {

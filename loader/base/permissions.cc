@@ -48,8 +48,8 @@ std::string remedy_for(const std::string& path, const struct stat& status) {
   // A sticky directory, such as /tmp, is meant to be shared.
   const bool is_shared = S_ISDIR(status.st_mode) && (status.st_mode & S_ISVTX) != 0;
   const bool can_chmod = !is_shared && (geteuid() == 0 || geteuid() == status.st_uid);
-  const std::string other = can_chmod ? "run: chmod go-w " + shell_quoted(path)
-                                      : "use a directory of your own, or mount it read-only";
+  std::string other = can_chmod ? "run: chmod go-w " + shell_quoted(path)
+                                : "use a directory of your own, or mount it read-only";
   if ((status.st_mode & S_IWOTH) != 0) return other;
   return text("put `trusted_group = ", status.st_gid, "` in the configuration file, or ", other);
 }

@@ -1,4 +1,5 @@
-// Decides which plugins are in use, where they conflict. docs/reference/configuration.md states the order.
+// Decides which plugins are in use, where they conflict. docs/reference/configuration.md states the
+// order.
 #pragma once
 
 #include <memory>

@@ -26,7 +26,9 @@ def store_plugin_and_lock(folder):
     flags = ["-std=c++17", "-Os", "-s", "-shared", "-fPIC"]
     flags += shlex.split(output("opdock", "config", "--cflags"))
     source = "samples/scale_rows/scale_rows.cc"
-    subprocess.run(["c++", *flags, source, "-o", folder / "demo.so"], cwd=HERE.parents[1], check=True)
+    subprocess.run(
+        ["c++", *flags, source, "-o", folder / "demo.so"], cwd=HERE.parents[1], check=True
+    )
     output("patchelf", "--remove-rpath", folder / "demo.so")  # it names this machine's compiler
     output("opdock", "lock", "--isolated", "-p", folder / "demo.so", "-o", folder / "opdock.lock")
 
@@ -57,11 +59,14 @@ def store_tensors(folder):
 
 
 def freeze():
-    releases = [path for path in HERE.glob("[0-9]*")]
-    previous = max(releases, key=lambda path: [int(part) for part in path.name.split(".")])
+    previous = max(
+        HERE.glob("[0-9]*"), key=lambda path: [int(part) for part in path.name.split(".")]
+    )
     folder = HERE / opdock.__version__
     folder.mkdir()
-    shutil.copytree(Path(output("opdock", "config", "--prefix").strip(), "include"), folder / "include")
+    shutil.copytree(
+        Path(output("opdock", "config", "--prefix").strip(), "include"), folder / "include"
+    )
     # The manual does not show the ops that only serve mappings.
     names = output(sys.executable, HERE / "surface.py").splitlines(keepends=True)
     (folder / "surface.txt").write_text("".join(n for n in names if not n.startswith("op compat.")))

@@ -18,7 +18,7 @@ endif()
 add_library(sample_objects OBJECT EXCLUDE_FROM_ALL
   "${samples}/engine/engine.cc" "${samples}/engine/train.cc"
   "${samples}/host/c_host.c" "${samples}/host/cpp_host.cc" "${samples}/host/ranks_host.cc"
-  "${samples}/server/gain.cc" "${samples}/server/server.cc"
+  "${samples}/server/gain.cc" "${samples}/server/server.cc" "${samples}/swiglu/swiglu.cc"
   "${samples}/scale_rows/scale_rows.cc" "${samples}/tour/shapes.cc")
 target_compile_definitions(sample_objects PRIVATE GAIN=2 VERSION="1.0.0")
 target_link_libraries(sample_objects PRIVATE standard_api)

@@ -41,3 +41,15 @@ def test_a_shard_function_fits_an_attribute_to_one_rank(shapes):
         shapes.bin, [2], 1, [sharding.Spec([24], [0], dtype="float64")], [x[12:]], bins=6
     )
     assert_array_equal(part, x.reshape(6, 4).sum(1)[3:])
+
+
+def test_a_shape_function_may_be_a_lambda(build_plugin):
+    source = """#include <opdock/plugin.h>
+    using namespace opdock;
+    OPDOCK_PLUGIN(lambdas, "1", p) {
+      p.op("head(Tensor x, int count) -> Tensor(out)")
+          .rule([](RuleWriter& rule, Meta, int) { rule << "!n -> _"; })
+          .infer([](InferContext&, Meta, int count, MetaOut out) { out.set_dim(0, count); });
+    }"""
+    ops = opdock.Runtime(build_plugin(source, "-O0").parent, isolated=True).ops
+    assert opdock.infer(ops.lambdas.head, np.zeros(5), 3).shape == (3,)

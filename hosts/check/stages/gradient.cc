@@ -242,7 +242,8 @@ class GradientCheck {
         continue;
       }
 
-      child_state().input.assign(text(child_state().input.str(), describe_output_gradients()));
+      child_state().input.assign(text(child_state().input.str(), describe_output_gradients(),
+                                      describe_inputs_at(input, index)));
       forward_.fail(
           {}, FaultKind::wrong_gradient,
           text(backward_.op.name, " gives a wrong gradient for ", input_name),
@@ -257,6 +258,24 @@ class GradientCheck {
     const bool leaves_range = backward_.observations.leaves_range;
     if (dtype == dtype_of<Float16>()) return std::isinf(claim) || leaves_range;
     return leaves_range && std::max(std::abs(slope), loss_.largest_output()) > huge_float32;
+  }
+
+  // A fault may lie at one point, such as a == b, and a large input's values are not shown.
+  std::string describe_inputs_at(const Array& input, int64_t index) const {
+    if (input.number_count() <= most_values_shown) return {};
+    std::string values;
+    for (size_t arg = 0; arg < forward_.call.size(); ++arg) {
+      const Arrays& tensors = forward_.call[arg].tensors;
+      for (size_t item = 0; item < tensors.size(); ++item) {
+        const Array& other = tensors[item];
+        if (other.shape != input.shape || other.number_count() != input.number_count() ||
+            !other.has_values())
+          continue;
+        values += (values.empty() ? "; " : ", ") +
+                  quote(tensor_name(forward_.op.arg(arg), item), other, index);
+      }
+    }
+    return values;
   }
 
   std::string describe_output_gradients() const {

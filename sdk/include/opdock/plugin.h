@@ -171,11 +171,24 @@ class OpBuilder {
     return set_function(host_->set_shard_function, function, args);
   }
 
-  // void(Context&, the op's arguments..., its outputs...). Write a lambda with a leading +.
-  template <class KernelContext = detail::NotDeduced, class... Params,
-            class = typename detail::IfContext<KernelContext>::type>
+  // Each of those three may be a lambda that captures nothing.
+  template <class Lambda, class = decltype(&Lambda::operator())>
+  OpBuilder& rule(Lambda lambda, const char* args = nullptr) {
+    return rule(+lambda, args);
+  }
+  template <class Lambda, class = decltype(&Lambda::operator())>
+  OpBuilder& infer(Lambda lambda, const char* args = nullptr) {
+    return infer(+lambda, args);
+  }
+  template <class Lambda, class = decltype(&Lambda::operator())>
+  OpBuilder& shard(Lambda lambda, const char* args = nullptr) {
+    return shard(+lambda, args);
+  }
+
   // Adds a kernel, which is void(Context&, the op's arguments..., its outputs...). Write a lambda
   // with a leading +.
+  template <class KernelContext = detail::NotDeduced, class... Params,
+            class = typename detail::IfContext<KernelContext>::type>
   OpBuilder& kernel(void (*function)(KernelContext&, Params...),
                     const KernelOptions& options = {}) {
     using Adapter = detail::Adapter<KernelContext&, Params...>;
