@@ -40,6 +40,8 @@ class Model(torch.nn.Module):
         ops.opdock.relu_(joined)
         noisy = x.clone()
         ops.extra.noise_(noisy, 1)
+        halves = torch.full_like(w, 8, dtype=torch.int64)
+        ops.opdock.divide_(halves, (w != 0) * 2)
         scalars = {"scalar": 7, "scalars": [0.5, 2.5], "dtype": torch.bfloat16, "place": x.device}
         return (
             ops.sample.rms_norm(x, w, 0.25),
@@ -52,6 +54,7 @@ class Model(torch.nn.Module):
             ops.opdock.cast(x, torch.float16),
             noisy,
             ops.extra.noise(x, 2),
+            halves,
             ops.extra.echo(False, 4, 0.5, "word", [], [2.0], [True], ["a", "b"], **scalars),
         )
 
@@ -105,13 +108,24 @@ def test_a_cpp_program_runs_an_aot_inductor_package(ops, plugins, root, stage, t
         x.half(),
         x * 2,
         x * 3,
+        torch.full([6], 4),
     ]
     torch.testing.assert_close(numbers, expected)
     assert bytes(echo.tolist()) == b"0|4|0.5|word|[]|2,T,a,b,0.5+0i,2.5+0i,|7|bfloat16|cpu"
 
     ops.extra.take_log()
-    *in_python, _ = torch._inductor.aoti_load_package(str(package))(x, w)
+    package_in_python = torch._inductor.aoti_load_package(str(package))
+    *in_python, _ = package_in_python(x, w)
     torch.testing.assert_close(in_python, expected)
+
+    # The op writes in place, so a package that went on would return the dividend.
+    torch.save([x, w * 0], tmp_path / "inputs.pt")
+    result = run(OPDOCK_PLUGIN_PATH=str(plugins))
+    assert result.returncode == 1
+    assert "divide_: " in result.stderr
+    with pytest.raises(RuntimeError):
+        package_in_python(x, w * 0)
+    ops.extra.take_log()
 
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/norm.so").touch()
@@ -227,6 +241,20 @@ def test_ops_follow_a_reload_unless_their_schema_changes(with_library, here, tmp
         assert ops.evolving.which(x) == 1
     """
     with_library(script, here, tmp_path, OPDOCK_PLUGIN_PATH=str(tmp_path))
+
+
+def test_under_a_lock_only_the_locked_plugins_serve(with_library, cli, plugins, tmp_path):
+    folder, lock = tmp_path / "plugins", tmp_path / "opdock.lock"
+    folder.mkdir()
+    shutil.copy(plugins / "sample_rms_norm.so", folder)
+    cli("lock", "-o", lock, env={"OPDOCK_PLUGIN_PATH": folder})
+    shutil.copy(plugins / "torch_test_ops.so", folder)
+    script = """
+        ops.load_library(LIBRARY)
+        assert ops.sample.rms_norm(torch.ones(1, 2), torch.ones(2), 0.0).tolist() == [[1, 1]]
+        assert not hasattr(ops.extra, "echo")
+    """
+    with_library(script, OPDOCK_PLUGIN_PATH=str(folder), OPDOCK_LOCK=str(lock))
 
 
 def test_without_libtorch_the_library_loads_and_says_what_is_missing(run_script, stage):

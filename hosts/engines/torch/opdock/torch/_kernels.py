@@ -287,6 +287,8 @@ class Definition:
             return _checkpoint.call_once(self._name, signature.name, call, given)
 
     def _fake(self, signature: Signature, *given: Any) -> Any:
+        if _private.is_compiling_a_package():
+            _private.make_packages_stop_at_a_failed_op()
         operator = self._operator
         args, masks = operator.split(given)
         outputs = operator.select(signature, _fake.infer(operator.handle, args), masks)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
@@ -185,6 +186,34 @@ allow_single_level_function = transforms.find(
     "torch._functorch.utils:enable_single_level_autograd_function"
 )
 set_forward_grad_enabled = transforms.find("torch.autograd.forward_ad:_set_fwd_grad_enabled")
+
+
+# ---- AOTInductor. Without these, a package treats an op's failure as that PyTorch does.
+
+
+@functools.cache
+def make_packages_stop_at_a_failed_op() -> None:
+    """PyTorch 2.10's packages ignore an op's status, and go on with what it has not written."""
+    wrapper = Feature(_ENGINE).find("torch._inductor.codegen.cpp_wrapper_cpu:CppWrapperCpu")
+    write_call = getattr(wrapper, "generate_fallback_kernel_with_runtime_lookup_aot", None)
+    if write_call is None:
+        return
+
+    def write_checked_call(self: Any, *args: Any, **keywords: Any) -> None:
+        write = self.writeline
+
+        def write_checked(line: object) -> None:
+            if isinstance(line, str) and line.startswith("aoti_torch_proxy_executor_call_function"):
+                line = f"AOTI_TORCH_ERROR_CODE_CHECK({line.removesuffix(';')});"
+            write(line)
+
+        self.writeline = write_checked
+        try:
+            write_call(self, *args, **keywords)
+        finally:
+            self.writeline = write
+
+    wrapper.generate_fallback_kernel_with_runtime_lookup_aot = write_checked_call
 
 
 # ---- torch.compile. If a compiled function hides its graph, any reload refuses its backward pass.
