@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "hosts/command/runtime/json.h"
 #include "hosts/command/runtime/npy.h"
 
 namespace opdock::cli {
@@ -56,6 +57,9 @@ void write_tensors(const std::vector<PlacedTensor>& tensors,
           {location.path, npy_preamble(tensor.dtype(), tensor.shape()), {bytes_of(tensor)}});
       continue;
     }
+    // One such name makes NumPy and safetensors refuse the whole file.
+    require(string_json(*location.name).as_string() == *location.name, "can't write '",
+            location.path, ':', *location.name, "': the array's name is not UTF-8");
     std::error_code error;
     const fs::path target = fs::weakly_canonical(fs::absolute(location.path), error);
     require(!error, "can't write '", location.path, "': ", error.message());

@@ -10,7 +10,6 @@
 #include <ranges>
 
 #include "hosts/command/runtime/archive.h"
-#include "hosts/command/runtime/json.h"
 #include "hosts/command/runtime/npy.h"
 
 namespace opdock::cli {
@@ -121,8 +120,7 @@ class Safetensors : public Archive {
   OutputFile with(const NamedTensors& tensors) override {
     std::map<std::string, StoredTensor> all = tensors_;
     for (const auto& [name, tensor] : tensors) {
-      require(name != metadata_key && string_json(name).as_string() == name, '\'', name,
-              "' can't be the name of a tensor; it is reserved, or not UTF-8");
+      require(name != metadata_key, '\'', name, "' can't be the name of a tensor; it is reserved");
       const std::string code = safetensors_code(tensor.dtype());
       require(!code.empty(), "a .safetensors file can't hold ", tensor.dtype(),
               "; write it to .npy or .npz");

@@ -130,6 +130,13 @@ def test_a_file_that_cannot_be_read_is_not_written_over(refusal, kind):
     assert "its arrays would be lost" in refusal("relu", "x=x.npy", "-o", f"a.{kind}")
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_name_that_is_not_utf8_does_not_spoil_an_archive(refusal, kind):
+    save(f"a.{kind}", {"x": X})
+    assert "is not UTF-8" in refusal("relu", "x=x.npy", "-o", f"a.{kind}:caf\udce9")
+    assert_holds(f"a.{kind}", {"x": X})
+
+
 def test_safetensors_refuses_what_it_cannot_hold(refusal):
     np.save("z.npy", np.ones(1, "c16"))
     assert "can't hold complex128" in refusal("test.copy", "x=z.npy", "-o", "a.safetensors")
