@@ -1,5 +1,6 @@
 import os
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,9 @@ def drop_in(strangers, tmp_path):
     """drop_in("wrong") puts that build in a plugin directory, in place of any other."""
     path = tmp_path / "plugins/strangers.so"
     path.parent.mkdir()
+    # Other tests share the runtime, and a scan warns once of any bad file in their folders.
+    with warnings.catch_warnings(action="ignore", category=opdock.Warning):
+        opdock.reload()
 
     def drop(build):
         is_first = not path.exists()

@@ -313,8 +313,11 @@ def test_the_report_names_the_slowest_op_without_a_kernel():
     x = torch.randn(300, 300)
     with substitute() as substitution:
         torch.linalg.eigvalsh(x @ x.T), x.tanh()
-    assert substitution.report().unmapped[0].op == "aten::_linalg_eigh"
-    assert re.search(r"No kernel yet.*\naten::_linalg_eigh +1 +[\d.]+ m?s", substitution.report())
+    report = substitution.report()
+    seconds = {op.op: op.seconds for op in report.unmapped}
+    assert list(seconds.values()) == sorted(seconds.values(), reverse=True)
+    assert seconds["aten::_linalg_eigh"] > 1e-4
+    assert re.search(rf"No kernel yet.*\n{report.unmapped[0].op} +1 +[\d.]+ m?s", report)
 
 
 def test_ops_narrows_it_and_an_inner_substitution_takes_over(served):
@@ -370,7 +373,8 @@ def test_an_unchanged_script_runs_and_a_second_start_makes_the_same_choices(root
         re.findall(r"^(aten::\S+).*(cpu \w+|not faster)", r.stderr, re.M) for r in (first, second)
     ]
     assert choices[0] == choices[1]
-    assert re.search(r"No kernel yet.*\naten::convolution", first.stderr)
+    # The rows are sorted by time on the clock, and a busy machine can hold up any op.
+    assert re.search(r"No kernel yet.*\n(.+\n)*aten::convolution +10 ", first.stderr)
 
 
 def test_a_script_gets_its_arguments_and_keeps_its_status_and_a_stored_ban_warns(
