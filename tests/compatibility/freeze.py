@@ -29,7 +29,9 @@ def store_plugin_and_lock(folder):
     subprocess.run(
         ["c++", *flags, source, "-o", folder / "demo.so"], cwd=HERE.parents[1], check=True
     )
-    output("patchelf", "--remove-rpath", folder / "demo.so")  # it names this machine's compiler
+    # The search path names this machine's compiler. Removing it alone would leave its text.
+    output("patchelf", "--set-rpath", "", folder / "demo.so")
+    output("patchelf", "--remove-rpath", folder / "demo.so")
     output("opdock", "lock", "--isolated", "-p", folder / "demo.so", "-o", folder / "opdock.lock")
 
 
