@@ -116,8 +116,8 @@
   args: (Tensor x, Tensor y, Tensor out, Tensor out_grad)
   output: Tensor(x_grad), Tensor(y_grad)
   elementwise: true
+  # Other plugins' kernels may read out, so it is not a no_need_buffer.
   kernel: {func: divide_grad, param: [x, y, out_grad]}
-  no_need_buffer: out
 
 - op: scale
   doc: scale * x + bias, or scale * (x + bias), in the dtype of x.
