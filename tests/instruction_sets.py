@@ -15,7 +15,8 @@ TARGETS = {
 
 @contextlib.contextmanager
 def running_with(target, plugin):
-    disable_targets = ctypes.CDLL(plugin)._ZN3hwy14DisableTargetsEl
+    # The plugin's private copy of Highway has a suffix on each name.
+    disable_targets = ctypes.CDLL(plugin)["_ZN3hwy14DisableTargetsEl.opdock"]
     disable_targets(ctypes.c_int64(TARGETS[target]))
     try:
         yield

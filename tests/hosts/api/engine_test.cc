@@ -194,7 +194,8 @@ TEST(Engine, ATensorArrayStandsForAList) {
   run({"concat", {{"X", {&parts}}}, {{"Out", {&out}}}});
   EXPECT_THAT(values_of(out.value), ElementsAre(2, 3, 4, 5, 6, 1));
   EXPECT_EQ(error_of([&] { run({"relu", {{"X", {&parts}}}, {{"Out", {&out}}}}); }),
-            "paddle relu: X, the x of relu: it holds a tensor array, where a tensor is needed");
+            "paddle relu: X, the x of compat.relu_without_nan: it holds a tensor array, where a "
+            "tensor is needed");
 }
 
 TEST(Engine, AnArrayMayHaveAnUnknownSizeAtCompileTime) {
@@ -230,7 +231,7 @@ TEST(Engine, ErrorsNameTheForeignOpItsSlotsAndItsSymbols) {
   EXPECT_EQ(error_of([&] { compile({"matmul_v2", {{"X", {&x}}}, {{"Out", {&out}}}}); }),
             "paddle matmul_v2: Y, the y of matmul: it is missing");
   EXPECT_EQ(error_of([&] { run({"relu", {{"X", {&x}}}, {{"Out", {&out}}}}); }),
-            "paddle relu: X, the x of relu: its variable has no value");
+            "paddle relu: X, the x of compat.relu_without_nan: its variable has no value");
   EXPECT_EQ(error_of([&] { compile({"split", {{"X", {&y}}}, {{"Out", {&out}}}, {{"num", 2}}}); }),
             "paddle split: Out has 1 variables, but the op gives 2 tensors");
 }
