@@ -316,7 +316,9 @@ def test_bfloat16_is_exact_on_the_path_for_amx(plugins, tmp_path):
     """oneDNN runs the same primitives with AVX-512 BF16, so a shim only has to report AMX."""
     if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor has no bfloat16 instructions")
-    (tmp_path / "amx.c").write_text("int dnnl_get_effective_cpu_isa(void) { return -1; }")
+    (tmp_path / "amx.c").write_text(
+        'int isa(void) __asm__("dnnl_get_effective_cpu_isa.opdock"); int isa(void) { return -1; }'
+    )
     subprocess.run(["cc", "-shared", "-fPIC", "amx.c", "-o", "amx.so"], cwd=tmp_path, check=True)
     variables = {**os.environ, "LD_PRELOAD": str(tmp_path / "amx.so"), "REPORTS_AMX": "1"}
     chosen = "avx512 and bfloat16"
