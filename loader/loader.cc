@@ -59,7 +59,12 @@ void Loader::load(OpdockPluginEntry entry) {
   update({.linked = {plugin}});
 }
 
-Loader::Reloaded Loader::reload() {
+void Loader::reload() {
+  const std::scoped_lock lock(core::loading_mutex());
+  update({Scope::all_files, Retry::transient});
+}
+
+Loader::Reloaded Loader::reload_and_list_files() {
   const std::scoped_lock lock(core::loading_mutex());
   const Request request{Scope::all_files, Retry::transient};
   FileTable scanned = scan(request);

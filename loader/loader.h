@@ -34,7 +34,8 @@ class Loader {
   void load(OpdockPluginEntry entry);
   // Picks up new, changed and removed files, and retries files whose rejection may be transient.
   // Under a lock, it throws and changes nothing unless every listed file can be used.
-  Reloaded reload();
+  void reload();
+  Reloaded reload_and_list_files();
   // Takes the serving file with that path or plugin name out of use, until a load() names it.
   void unload(const std::string& path_or_name);
   // Adds the new files that displace no running code. If nothing has changed, it only lists the

@@ -90,7 +90,7 @@ OwnedFileList* list_changes(const std::vector<FileStatus>& before,
 OpdockError* opdock_runtime_reload_with_changes(OpdockRuntime* runtime,
                                                 const OpdockFileList** changes) {
   return opdock::core::catch_errors([&] {
-    const auto [before, after] = runtime->loader.reload();
+    const auto [before, after] = runtime->loader.reload_and_list_files();
     *changes = list_changes(before, after);
   });
 }

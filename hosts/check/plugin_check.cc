@@ -31,13 +31,8 @@ struct PluginFile {
 };
 
 PluginFile find_file(const Runtime& runtime, const std::string& path) {
-  const OpdockFileList* list = nullptr;
-  check(opdock_runtime_list_files(runtime.raw(), &list));
-  const std::unique_ptr<const OpdockFileList, void (*)(const OpdockFileList*)> owned(
-      list, opdock_file_list_release);
   std::string cause = "it is not a plugin file";
-  for (const OpdockFileInfo* file :
-       Span<const OpdockFileInfo* const>(list->files, list->file_count)) {
+  for (const OpdockFileInfo* file : runtime.files()) {
     std::error_code ignored;
     if (file->kind != OPDOCK_FILE_PLUGIN || !std::filesystem::equivalent(file->path, path, ignored))
       continue;
